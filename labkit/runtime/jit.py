@@ -1,0 +1,97 @@
+"""The one home of compiler flags, and a compile cache that notices edits to any file a kernel can call."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numba
+from numba import config, types
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import is_jitted, typeof_impl
+from numpy.typing import NDArray
+
+from labkit.runtime import cpu
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = NDArray[Any]
+Span: TypeAlias = tuple[int, int]  # start and stop of the work that one call does
+Kernel: TypeAlias = Any  # a function compiled by Numba
+
+FLAGS = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},  # enough to vectorise sums; NaN and infinity keep their meaning
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+LAYERS = ("runtime", "inputs", "textbook", "tuned", "measure")  # each imports only from those before it
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Compile `function` on first use with labkit's flags; the package's own kernels are cached on disk.
+
+    A kernel may be a closure over numbers, types and other kernels: each set of values is cached apart.
+    """
+    return _compiled(function)
+
+
+def inlined(function: Callable[..., Any]) -> Kernel:
+    """Like `kernel`, for a helper that only kernels call, and that must melt into their loops."""
+    return _compiled(function, forceinline=True, no_cpython_wrapper=True)
+
+
+class Constant(int):
+    """An integer argument whose value the compiler knows: a kernel is compiled anew for each value."""
+
+
+@typeof_impl.register(Constant)
+def _typeof_constant(value: Constant, context: Any) -> types.Type:
+    return types.literal(int(value))
+
+
+def _compiled(function: Any, **options: bool) -> Kernel:
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    callees = [value.py_func for value in captured if is_jitted(value)]
+    if captured:  # Numba names symbols and cache files after the function: closures must not share a name
+        labels = [_label(value) for value in captured]
+        function.__qualname__ += "_" + hashlib.sha256(repr(labels).encode()).hexdigest()[:12]
+    compiled = numba.njit(**FLAGS, **options)(function)
+    layers = [f.__module__.removeprefix("labkit.").partition(".")[0] for f in (function, *callees)]
+    if all(f.__module__.startswith("labkit.") for f in (function, *callees)):
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process instead
+            compiled._cache = _SourcesCache(function, max(layers, key=LAYERS.index))
+    return compiled
+
+
+def _label(value: Any) -> str:
+    return f"{value.py_func.__module__}.{value.py_func.__qualname__}" if is_jitted(value) else repr(value)
+
+
+class _SourcesCache(FunctionCache):
+    """Numba's cache, in a subfolder named after all that shapes the code; its own watches only one file."""
+
+    def __init__(self, function: Any, layer: str) -> None:
+        super().__init__(function)
+        self._folder = Path(self._cache_path) / _digest(layer)
+        self._cache_file = IndexDataCacheFile(self._folder, self._impl.filename_base, source_stamp=None)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return signature, codegen.magic_tuple()
+
+    def _save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the cache, not the call
+            self._folder.mkdir(parents=True, exist_ok=True)
+            super()._save_overload(signature, result)
+
+
+@cache
+def _digest(layer: str) -> str:
+    """A digest of the sources in `layer` and those before it, and of the settings that reach the compiler."""
+    position = LAYERS.index(layer)
+    settings = cpu.SIMD, cpu.caches(), config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.BOUNDSCHECK
+    digest = hashlib.sha256((_digest(LAYERS[position - 1]) if position else repr(settings)).encode())
+    for source in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]

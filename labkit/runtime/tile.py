@@ -1,0 +1,220 @@
+"""The register tile: a Numba value that holds a small block of numbers in SIMD registers.
+
+A tile is `rows` vectors of `cols` lanes, and is immutable: every operation returns a new one. Memory is an
+array or a pointer, addressed in elements from its first: row i of a tile lies at `at + i * step`.
+Nothing here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+INT = ir.IntType(32)
+CONTRACT = ["contract"]  # lets a multiply and an add fuse
+
+
+class Tile(types.Type):
+    def __init__(self, dtype: Any, rows: int, cols: int) -> None:
+        self.dtype, self.rows, self.cols = dtype, rows, cols
+        super().__init__(f"Tile({dtype}, {rows}, {cols})")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        row = ir.VectorType(manager.lookup(tile.dtype).get_value_type(), tile.cols)
+        super().__init__(manager, tile, ir.ArrayType(row, tile.rows))
+
+
+class Emitter:
+    """Writes the LLVM instructions that tile operations are made of."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def rows(self, tile: Any) -> list[Any]:
+        return [self.builder.extract_value(tile, i) for i in range(tile.type.count)]
+
+    def tile(self, rows: Iterable[Any]) -> Any:
+        return cgutils.pack_array(self.builder, list(rows))
+
+    def vector_type(self, dtype: Any, lanes: int) -> Any:
+        return ir.VectorType(self.context.get_value_type(dtype), lanes)
+
+    def addresses(self, kind: Any, memory: Any, at: Any, step: Any, count: int) -> list[Any]:
+        """Pointers to memory[at + i * step] for i in range(count); `kind` is memory's Numba type."""
+        if isinstance(kind, types.Array):
+            memory = self.context.make_array(kind)(self.context, self.builder, memory).data
+        first = self.builder.gep(memory, [at])
+        return [self.builder.gep(first, [self.builder.mul(step, step.type(i))]) for i in range(count)]
+
+    def load(self, address: Any, vector: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(address, vector.as_pointer()), align=1)
+
+    def store(self, row: Any, address: Any) -> Any:
+        return self.builder.store(row, self.builder.bitcast(address, row.type.as_pointer()), align=1)
+
+    def shuffle(self, x: Any, y: Any, lanes: Iterable[int]) -> Any:
+        """The chosen lanes of x and y laid end to end."""
+        chosen = list(lanes)
+        return self.builder.shuffle_vector(x, y, ir.VectorType(INT, len(chosen))(chosen))
+
+    def splat(self, scalar: Any, lanes: int) -> Any:
+        one = self.builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
+        return self.shuffle(one, one, [0] * lanes)
+
+    def first(self, count: Any, lanes: int) -> Any:
+        """A mask of the first `count` lanes."""
+        limit = self.splat(self.builder.trunc(count, INT), lanes)
+        return self.builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
+
+    def llvm(self, name: str, result: Any, *values: Any) -> Any:
+        """Call one of LLVM's intrinsics, whose overloads are told apart by `name`."""
+        signature = ir.FunctionType(result, [value.type for value in values])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), values)
+
+    def convert(self, row: Any, source: Any, target: Any) -> Any:
+        """Convert each lane between two Numba number types, as C would."""
+        if source == target:
+            return row
+        from_float, to_float = isinstance(source, types.Float), isinstance(target, types.Float)
+        wider = target.bitwidth > source.bitwidth
+        if from_float and to_float:
+            instruction = "fpext" if wider else "fptrunc"
+        elif from_float:
+            instruction = "fptosi" if target.signed else "fptoui"
+        elif to_float:
+            instruction = "sitofp" if source.signed else "uitofp"
+        else:
+            instruction = ("sext" if source.signed else "zext") if wider else "trunc"
+        return getattr(self.builder, instruction)(row, self.vector_type(target, row.type.count))
+
+    def arithmetic(self, name: str, x: Any, y: Any) -> Any:
+        """Lane by lane "add", "sub" or "mul". Integers wrap."""
+        if isinstance(x.type.element, ir.IntType):
+            return getattr(self.builder, name)(x, y)
+        return getattr(self.builder, "f" + name)(x, y, flags=CONTRACT)
+
+    def multiply_add(self, x: Any, y: Any, total: Any) -> Any:
+        return self.arithmetic("add", total, self.arithmetic("mul", x, y))
+
+
+def emits(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn `body(emitter, *argument_values)` into the code generator that an intrinsic returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = body(Emitter(context, builder), *values)
+        return context.get_dummy_value() if signature.return_type == types.void else result
+
+    return generate
+
+
+def _suffix(dtype: Any, lanes: int) -> str:
+    return f"v{lanes}{'f' if isinstance(dtype, types.Float) else 'i'}{dtype.bitwidth}"
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, like: Any, rows: Any, cols: Any) -> Any:
+    """A tile of zeros with the element type of `like`. Its shape must be known when compiling."""
+    if not (isinstance(rows, types.IntegerLiteral) and isinstance(cols, types.IntegerLiteral)):
+        return None
+    tile = Tile(like.dtype, rows.literal_value, cols.literal_value)
+    return tile(like, rows, cols), emits(lambda e, *_: e.context.get_value_type(tile)(None))
+
+
+@intrinsic
+def load(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
+    """A tile of the type of `like`, read from memory and converted."""
+
+    def body(e: Emitter, _: Any, *place: Any) -> Any:
+        stored = e.vector_type(memory.dtype, like.cols)
+        addresses = e.addresses(memory, *place, like.rows)
+        return e.tile(e.convert(e.load(address, stored), memory.dtype, like.dtype) for address in addresses)
+
+    return like(like, memory, types.intp, types.intp), emits(body)
+
+
+@intrinsic
+def store(typing: Any, tile: Any, memory: Any, at: Any, step: Any) -> Any:
+    """Convert a tile to memory's type, and write it."""
+
+    def body(e: Emitter, value: Any, *place: Any) -> None:
+        for row, address in zip(e.rows(value), e.addresses(memory, *place, tile.rows), strict=True):
+            e.store(e.convert(row, tile.dtype, memory.dtype), address)
+
+    return types.void(tile, memory, types.intp, types.intp), emits(body)
+
+
+def _corner(e: Emitter, tile: Tile, rows: Any, cols: Any) -> list[Any]:
+    """For each of a tile's rows, the mask of its lanes in the top left rows × cols corner."""
+    lanes = e.first(cols, tile.cols)
+    inside = [e.builder.icmp_signed("<", rows.type(i), rows) for i in range(tile.rows)]
+    return [e.builder.select(row, lanes, lanes.type(None)) for row in inside]
+
+
+@intrinsic
+def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
+    """Like `load`, but touching only the top left rows × cols corner. The rest is zero."""
+
+    def body(e: Emitter, _: Any, *values: Any) -> Any:
+        stored = e.vector_type(memory.dtype, like.cols)
+        name = f"llvm.masked.load.{_suffix(memory.dtype, like.cols)}.p0"
+        places = zip(e.addresses(memory, *values[:3], like.rows), _corner(e, like, *values[3:]), strict=True)
+        loaded = [e.llvm(name, stored, address, INT(1), mask, stored(None)) for address, mask in places]
+        return e.tile(e.convert(row, memory.dtype, like.dtype) for row in loaded)
+
+    return like(like, memory, *[types.intp] * 4), emits(body)
+
+
+@intrinsic
+def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
+    """Like `store`, but touching only the top left rows × cols corner."""
+
+    def body(e: Emitter, value: Any, *values: Any) -> None:
+        name = f"llvm.masked.store.{_suffix(memory.dtype, tile.cols)}.p0"
+        addresses, masks = e.addresses(memory, *values[:3], tile.rows), _corner(e, tile, *values[3:])
+        for row, address, mask in zip(e.rows(value), addresses, masks, strict=True):
+            e.llvm(name, ir.VoidType(), e.convert(row, tile.dtype, memory.dtype), address, INT(1), mask)
+
+    return types.void(tile, memory, *[types.intp] * 4), emits(body)
+
+
+@intrinsic
+def rank1(typing: Any, acc: Any, a: Any, at: Any, step: Any, row: Any) -> Any:
+    """acc[i, :] + a[at + i * step] * row[0, :]: an outer product, the heart of every matrix product."""
+
+    def body(e: Emitter, total: Any, *values: Any) -> Any:
+        (x,) = e.rows(values[3])
+        scales = (e.splat(e.builder.load(p), acc.cols) for p in e.addresses(a, *values[:3], acc.rows))
+        return e.tile(e.multiply_add(s, x, t) for s, t in zip(scales, e.rows(total), strict=True))
+
+    return acc(acc, a, types.intp, types.intp, row), emits(body)
+
+
+def define(python_operator: Any, lanewise: Callable[[Emitter, Any, Any], Any]) -> None:
+    """Give tiles a binary operator, whose right side is a tile of the same type or a number."""
+
+    @intrinsic
+    def apply(typing: Any, x: Any, y: Any) -> Any:
+        def body(e: Emitter, left: Any, right: Any) -> Any:
+            others = e.rows(right) if y == x else [e.splat(right, x.cols)] * x.rows
+            return e.tile(lanewise(e, *pair) for pair in zip(e.rows(left), others, strict=True))
+
+        return x(x, x if isinstance(y, Tile) else x.dtype), emits(body)
+
+    @overload(python_operator)
+    def on_tiles(x: Any, y: Any) -> Any:
+        def implementation(x: Any, y: Any) -> Any:
+            return apply(x, y)
+
+        return implementation if isinstance(x, Tile) else None
+
+
+define(operator.add, lambda e, x, y: e.arithmetic("add", x, y))
+define(operator.sub, lambda e, x, y: e.arithmetic("sub", x, y))
+define(operator.mul, lambda e, x, y: e.arithmetic("mul", x, y))
