@@ -1,0 +1,1 @@
+"""Matrices and images: the block-sparse type, file formats and seeded generators."""

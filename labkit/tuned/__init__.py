@@ -1,0 +1,1 @@
+"""Vectorised, threaded kernels on the register tile, behind the checked public functions."""
