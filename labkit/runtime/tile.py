@@ -131,9 +131,9 @@ def zeros(typing: Any, like: Any, rows: Any, cols: Any) -> Any:
 def load(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
     """A tile of the type of `like`, read from memory and converted."""
 
-    def body(e: Emitter, _: Any, *place: Any) -> Any:
+    def body(e: Emitter, _: Any, data: Any, at: Any, step: Any) -> Any:
         stored = e.vector_type(memory.dtype, like.cols)
-        addresses = e.addresses(memory, *place, like.rows)
+        addresses = e.addresses(memory, data, at, step, like.rows)
         return e.tile(e.convert(e.load(address, stored), memory.dtype, like.dtype) for address in addresses)
 
     return like(like, memory, types.intp, types.intp), emits(body)
@@ -143,8 +143,8 @@ def load(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
 def store(typing: Any, tile: Any, memory: Any, at: Any, step: Any) -> Any:
     """Convert a tile to memory's type, and write it."""
 
-    def body(e: Emitter, value: Any, *place: Any) -> None:
-        for row, address in zip(e.rows(value), e.addresses(memory, *place, tile.rows), strict=True):
+    def body(e: Emitter, value: Any, data: Any, at: Any, step: Any) -> None:
+        for row, address in zip(e.rows(value), e.addresses(memory, data, at, step, tile.rows), strict=True):
             e.store(e.convert(row, tile.dtype, memory.dtype), address)
 
     return types.void(tile, memory, types.intp, types.intp), emits(body)
@@ -161,10 +161,10 @@ def _corner(e: Emitter, tile: Tile, rows: Any, cols: Any) -> list[Any]:
 def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
     """Like `load`, but touching only the top left rows × cols corner. The rest is zero."""
 
-    def body(e: Emitter, _: Any, *values: Any) -> Any:
+    def body(e: Emitter, _: Any, data: Any, at: Any, step: Any, *corner: Any) -> Any:
         stored = e.vector_type(memory.dtype, like.cols)
         name = f"llvm.masked.load.{_suffix(memory.dtype, like.cols)}.p0"
-        places = zip(e.addresses(memory, *values[:3], like.rows), _corner(e, like, *values[3:]), strict=True)
+        places = zip(e.addresses(memory, data, at, step, like.rows), _corner(e, like, *corner), strict=True)
         loaded = [e.llvm(name, stored, address, INT(1), mask, stored(None)) for address, mask in places]
         return e.tile(e.convert(row, memory.dtype, like.dtype) for row in loaded)
 
@@ -175,9 +175,9 @@ def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any
 def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
     """Like `store`, but touching only the top left rows × cols corner."""
 
-    def body(e: Emitter, value: Any, *values: Any) -> None:
+    def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, *corner: Any) -> None:
         name = f"llvm.masked.store.{_suffix(memory.dtype, tile.cols)}.p0"
-        addresses, masks = e.addresses(memory, *values[:3], tile.rows), _corner(e, tile, *values[3:])
+        addresses, masks = e.addresses(memory, data, at, step, tile.rows), _corner(e, tile, *corner)
         for row, address, mask in zip(e.rows(value), addresses, masks, strict=True):
             e.llvm(name, ir.VoidType(), e.convert(row, tile.dtype, memory.dtype), address, INT(1), mask)
 
@@ -188,9 +188,9 @@ def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: An
 def rank1(typing: Any, acc: Any, a: Any, at: Any, step: Any, row: Any) -> Any:
     """acc[i, :] + a[at + i * step] * row[0, :]: an outer product, the heart of every matrix product."""
 
-    def body(e: Emitter, total: Any, *values: Any) -> Any:
-        (x,) = e.rows(values[3])
-        scales = (e.splat(e.builder.load(p), acc.cols) for p in e.addresses(a, *values[:3], acc.rows))
+    def body(e: Emitter, total: Any, data: Any, at: Any, step: Any, vector: Any) -> Any:
+        (x,) = e.rows(vector)
+        scales = (e.splat(e.builder.load(p), acc.cols) for p in e.addresses(a, data, at, step, acc.rows))
         return e.tile(e.multiply_add(s, x, t) for s, t in zip(scales, e.rows(total), strict=True))
 
     return acc(acc, a, types.intp, types.intp, row), emits(body)
