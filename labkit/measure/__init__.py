@@ -1,0 +1,1 @@
+"""One measurement path: check, warm up, time interleaved, and keep every sample in one table."""

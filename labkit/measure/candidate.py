@@ -1,0 +1,109 @@
+"""What competes in a comparison: a function, a kernel, or several kernels in named phases."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted
+
+from labkit.runtime.jit import Array
+from labkit.runtime.job import SCHEDULES, Job, Phases
+from labkit.runtime.team import checked_threads
+
+
+class Candidate:
+    """Something to time, and how to run it. It takes one of three forms:
+
+    - A *kernel*, a Numba function whose last parameter is `rows`: `kernel(*args, out, *options, rows)`.
+      A team of `threads` shares out the rows of `out`, in whole tiles if there is an option `tile`.
+    - `phases(*args, out, **options)`, which prepares, untimed, a dict of named jobs that are timed apart.
+    - Any other *function*: `function(*args, **options)` returns its result. BLAS and OpenMP are held to
+      `threads`, which is also passed on if the function has such a parameter.
+
+    `setup(*args)` returns the arguments to use in their place, and is not timed. `out` starts as zeros.
+    """
+
+    def __init__(
+        self,
+        kernel: Callable[..., Any] | None = None,
+        *,
+        phases: Callable[..., Phases] | None = None,
+        setup: Callable[..., tuple[Any, ...]] | None = None,
+        threads: int | None = None,
+        schedule: str | None = None,
+        **options: Any,
+    ) -> None:
+        target = phases if kernel is None else kernel
+        if not callable(target) or not (kernel is None or phases is None):
+            raise TypeError(f"a candidate is one function, kernel or `phases`, not {kernel!r}")
+        self.target, self.setup = target, setup
+        self.parameters = _parameters(target)
+        self.has_phases = phases is not None
+        self.on_team = self.has_phases or (is_jitted(target) and list(self.parameters)[-1:] == ["rows"])
+        self.settings: dict[str, Any] = {}
+        chosen = {"schedule": schedule, "threads": threads}
+        self._set(options | {name: value for name, value in chosen.items() if value is not None})
+
+    @property
+    def threads(self) -> int | None:
+        """None for a function that is left to choose."""
+        return self.settings.get("threads", 1 if self.on_team else None)
+
+    @property
+    def schedule(self) -> str:
+        return self.settings.get("schedule", "static")
+
+    def is_open_to(self, name: str) -> bool:
+        """Whether a sweep can vary the setting `name`: the candidate has it, and has not fixed it."""
+        has_it = name == "threads" or name in self.parameters or (name == "schedule" and self.on_team)
+        return has_it and name not in self.settings
+
+    def varied(self, **settings: Any) -> "Candidate":
+        """A copy with more settings."""
+        variant = copy.copy(self)
+        variant._set(settings)
+        return variant
+
+    def function(self, args: tuple[Any, ...]) -> Callable[[], Any]:
+        """A function candidate, set up and ready to call."""
+        settings = {k: v for k, v in self.settings.items() if k != "threads" or k in self.parameters}
+        return partial(self.target, *self._arguments(args), **settings)
+
+    def jobs(self, args: tuple[Any, ...], out: Array) -> Phases:
+        """A kernel or phases candidate, set up to write into `out`."""
+        given = (*self._arguments(args), out)
+        options = {k: v for k, v in self.settings.items() if k not in ("threads", "schedule")}
+        if self.has_phases:
+            return self.target(*given, **options)
+        bound = inspect.signature(self.target).bind(*given, **options, rows=None)
+        bound.apply_defaults()
+        return {"kernel": Job(self.target, bound.args[:-1], len(out), bound.arguments.get("tile", 1))}
+
+    def _arguments(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        prepared = self.setup(*args) if self.setup else args
+        return tuple(prepared) if isinstance(prepared, tuple | list) else (prepared,)
+
+    def _set(self, settings: dict[str, Any]) -> None:
+        self.settings = self.settings | settings
+        if "threads" in settings:
+            self.settings["threads"] = checked_threads(settings["threads"])
+        if self.on_team and self.schedule not in SCHEDULES:
+            raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {self.schedule!r}")
+
+
+def output_for(args: tuple[Any, ...], expect: Any) -> Array:
+    """Zeros of the expected shape, in the type that the arguments promote to."""
+    if not isinstance(expect, np.ndarray):
+        raise TypeError("a kernel writes into an array, so `expect` must be an array that gives its shape")
+    types = [arg.dtype for arg in args if hasattr(arg, "dtype")]
+    return np.zeros(expect.shape, np.result_type(*types) if types else expect.dtype)
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # functions written in C may not tell
+        return []

@@ -1,0 +1,162 @@
+"""`compare` and `sweep`: from candidates and problems to a table of samples."""
+
+import copy
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from labkit.measure.candidate import Candidate
+from labkit.measure.check import WrongResult, check
+from labkit.measure.comparison import PHASE, Comparison
+from labkit.measure.timing import Trial, interleave
+from labkit.runtime import cpu
+
+Candidates: TypeAlias = Mapping[str, Candidate | Callable[..., Any]]
+Entry: TypeAlias = tuple[str, Candidate]  # a variant, with the name of the kernel that it varies
+
+REPEATS = 9
+SECONDS_PER_REPEAT = 0.5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem: the arguments, and the result to `expect` (by default, the first candidate's).
+
+    `work` is what one call does, in any unit, for rates. `marks` are references: they are timed after the
+    contest, on each of its thread counts up to the number of cores, and are no part of the verdict.
+    `facts` become columns of the samples.
+    """
+
+    name: str
+    args: tuple[Any, ...]
+    expect: Any = None
+    work: float | None = None
+    marks: Candidates = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def compare(
+    candidates: Candidates,
+    *args: Any,
+    expect: Any = None,
+    work: float | None = None,
+    rtol: float | None = None,
+    marks: Candidates | None = None,
+    repeats: int = REPEATS,
+    budget: float | None = None,
+) -> Comparison:
+    """Check that each candidate gives `expect` on `args`, then time them side by side.
+
+    Each gets `repeats` samples if they fit in `budget` seconds (by default, half a second a repeat), and
+    never fewer than three. A wrong result raises WrongResult before anything is timed.
+    """
+    case = Case("", args, expect, work, marks or {})
+    return sweep(candidates, [case], rtol=rtol, repeats=repeats, budget=budget)
+
+
+def sweep(
+    candidates: Candidates,
+    cases: Iterable[Case],
+    *,
+    rtol: float | None = None,
+    repeats: int = REPEATS,
+    budget: float | None = None,
+    **grid: Sequence[Any],
+) -> Comparison:
+    """`compare` on each case, with the candidates varied over a grid such as `tile=[4, 8], threads=[1, 2]`.
+
+    A setting varies for those candidates that have it and have not fixed it.
+    """
+    if not isinstance(candidates, Mapping) or not candidates:
+        raise ValueError("candidates must be a dict from names to functions, with at least one entry")
+    if not isinstance(repeats, int | np.integer) or repeats < 1:
+        raise ValueError(f"repeats must be a positive whole number, not {repeats!r}")
+    contest = _variants(candidates, grid)
+    for name in grid:
+        if not any(_as_candidate(candidate).is_open_to(name) for candidate in candidates.values()):
+            raise ValueError(f"no candidate has a setting {name!r} to vary")
+    counts = sorted({min(v.threads, cpu.cores()) for _, v in contest.values() if v.threads})
+    budget = repeats * SECONDS_PER_REPEAT if budget is None else budget
+
+    rows: dict[str, list[dict[str, Any]]] = {}
+    for case in cases:
+        marks = _variants(case.marks, {"threads": counts} if counts else {})
+        if case.name in rows or contest.keys() & marks.keys():
+            raise ValueError(f"the names of cases, candidates and marks must differ (case {case.name!r})")
+        log.info("%s: timing %d candidates", case.name or "compare", len(contest))
+        trials = _checked(contest | marks, case, rtol)
+        for group in (contest, marks):
+            interleave([trials[label] for label in group], repeats, budget)
+        rows[case.name] = [
+            {"case": case.name, **case.facts, "candidate": label, "kernel": name, "mark": label in marks}
+            | sample
+            | {"work": np.nan if case.work is None else case.work}
+            for label, (name, _) in (contest | marks).items()
+            for sample in _samples(trials[label])
+        ]
+    if not rows:
+        raise ValueError("there are no cases to time")
+    return Comparison(pd.DataFrame(itertools.chain(*rows.values())))
+
+
+def _as_candidate(candidate: Candidate | Callable[..., Any]) -> Candidate:
+    return candidate if isinstance(candidate, Candidate) else Candidate(candidate)
+
+
+def _variants(candidates: Candidates, grid: Mapping[str, Sequence[Any]]) -> dict[str, Entry]:
+    """Each candidate at each point of the grid, by a label such as "blocked (tile 8, 2 threads)"."""
+    axes = {
+        name: list(v) if isinstance(v, list | tuple | range | np.ndarray) else [v] for name, v in grid.items()
+    }
+    for name, values in axes.items():
+        if not values:
+            raise ValueError(f"there are no values of {name!r} to try")
+    variants = {}
+    for name, given in candidates.items():
+        candidate = _as_candidate(given)
+        varying = [setting for setting in axes if candidate.is_open_to(setting)]
+        for point in itertools.product(*(axes[setting] for setting in varying)):
+            settings = dict(zip(varying, point, strict=True))
+            words = [
+                describe(setting, value) for setting, value in settings.items() if len(axes[setting]) > 1
+            ]
+            variants[f"{name} ({', '.join(words)})" if words else name] = name, candidate.varied(**settings)
+    return variants
+
+
+def describe(setting: str, value: Any) -> str:
+    """A setting in words: "2 threads", "dynamic", "tile 8"."""
+    if setting == "threads":
+        return f"{value} thread{'s' * (value != 1)}"
+    return value if setting == "schedule" else f"{setting} {value}"
+
+
+def _checked(variants: Mapping[str, Entry], case: Case, rtol: float | None) -> dict[str, Trial]:
+    """Set up every variant, and make sure that it is right and leaves its input for the next one."""
+    expect, trials = case.expect, {}
+    inputs = {i: arg.tobytes() for i, arg in enumerate(case.args) if isinstance(arg, np.ndarray)}
+    for label, (_, candidate) in variants.items():
+        trials[label] = Trial(candidate, case.args, expect)
+        result = trials[label].first_result()
+        if case.expect is None and len(trials) == 1:
+            expect = copy.deepcopy(result)
+        for i, before in inputs.items():
+            if case.args[i].tobytes() != before:
+                raise WrongResult(f"{label!r} changed argument {i + 1}; copy it in a Candidate's `setup`")
+        check(label, result, expect, rtol)
+    return trials
+
+
+def _samples(trial: Trial) -> Iterable[dict[str, Any]]:
+    settings = trial.candidate.settings | {"threads": trial.candidate.threads}
+    for number, phases in enumerate(trial.samples):
+        timing = {"sample": number, "calls": trial.calls, "seconds": sum(phases.values())}
+        parts = {PHASE + name: seconds for name, seconds in phases.items() if len(phases) > 1}
+        yield settings | timing | parts
