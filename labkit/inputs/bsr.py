@@ -149,12 +149,11 @@ def canonical(m: Any) -> Any:
         return scipy.sparse.csr_array(dense_matrix(m))
     check_sparse(m)
     csr = scipy.sparse.csr_array(m, copy=True)
-    csr = scipy.sparse.csr_array((csr.data, csr.indices, csr.indptr), m.shape)  # forget claims to be sorted
     csr.sum_duplicates()
     if csr.dtype.kind in "iu" and m.format in ("coo", "csr", "csc", "bsr") and csr.nnz < m.nnz:
         entries = m.tocoo()  # sums in floating point are inexact, but cannot wrap round
         rough = scipy.sparse.csr_array((entries.data.astype(float), entries.coords), m.shape)
-        if (abs(rough.data - csr.data) > np.iinfo(csr.dtype).max).any():
+        if (abs(rough.data - csr.data) > np.iinfo(csr.dtype).max // 2).any():
             raise ValueError(f"the sum of duplicate entries overflows {csr.dtype}")
     csr.eliminate_zeros()
     return csr

@@ -32,8 +32,8 @@ def positive(value: Any, name: str) -> int:
 
 def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which values of `dtype` are kept: in native byte order, and float32 for float16."""
-    if dtype.kind not in "biuf":
-        raise TypeError(f"values must be real numbers, not {dtype}")
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise TypeError(f"values must be real numbers of up to 64 bits, not {dtype}")
     return np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
 
 
@@ -69,8 +69,10 @@ def check_sparse(m: Any) -> None:
             raise ValueError("a lil matrix needs a list for each row, and as many values as columns in each")
         indices = np.array([j for row in m.rows for j in row], np.int64)
         _check_indices(indices, len(indices), cols, "column")
-    elif m.format in ("dia", "dok"):  # rebuilding these is safe, and runs SciPy's own checks
-        type(m)((m.data, m.offsets), shape=m.shape) if m.format == "dia" else m.tocoo()
+    elif m.format == "dia":  # this and "dok" are safe to rebuild, and SciPy's constructors check them
+        type(m)((m.data, m.offsets), shape=m.shape)
+    else:
+        m.tocoo()
 
 
 def check_compressed(

@@ -14,12 +14,12 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def blaming(path: PathLike) -> Iterator[None]:
     """Turn a complaint about the contents of `path` into a one-line ValueError that names it.
 
-    Decoders raise all sorts of exception on a damaged file. The system's own errors stay OSErrors.
+    Decoders raise all sorts of exception on a damaged file. An OSError that names a file stays as it is.
     """
     try:
         yield
     except Exception as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.filename:
             raise
         cause = " ".join(str(error).split()) or type(error).__name__
         raise ValueError(f"{path}: {cause}") from error
@@ -48,8 +48,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        if error.errno and str(error.filename or temporary) == str(temporary):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        if str(error.filename or temporary) == str(temporary):
+            raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
         raise
     finally:
         temporary.unlink(missing_ok=True)

@@ -84,6 +84,8 @@ def _check_npy(file: IO[bytes], size: int) -> None:
 def _read_npz(file: IO[bytes]) -> BSR:
     import scipy.sparse
 
+    if not zipfile.is_zipfile(file):
+        raise ValueError("the file is truncated, or is not a zip archive")
     with zipfile.ZipFile(file) as archive:
         if "format.npy" not in archive.namelist():
             raise ValueError("it was not written by scipy.sparse.save_npz; save a dense matrix as .npy")
