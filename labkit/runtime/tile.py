@@ -7,12 +7,13 @@ Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 INT = ir.IntType(32)
 CONTRACT = ["contract"]  # lets a multiply and an add fuse
@@ -64,6 +65,14 @@ class Emitter:
         chosen = list(lanes)
         return self.builder.shuffle_vector(x, y, ir.VectorType(INT, len(chosen))(chosen))
 
+    def joined(self, rows: list[Any]) -> Any:
+        """Vectors of one length, laid end to end in one."""
+        lanes = len(rows) * rows[0].type.count
+        while len(rows) > 1:
+            pairs = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
+            rows = [self.shuffle(x, y, range(2 * x.type.count)) for x, y in pairs]
+        return self.shuffle(rows[0], rows[0], range(lanes))
+
     def splat(self, scalar: Any, lanes: int) -> Any:
         one = self.builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
         return self.shuffle(one, one, [0] * lanes)
@@ -80,7 +89,7 @@ class Emitter:
 
     def convert(self, row: Any, source: Any, target: Any) -> Any:
         """Convert each lane between two Numba number types, as C would."""
-        if source == target:
+        if self.context.get_value_type(target) == row.type.element:
             return row
         from_float, to_float = isinstance(source, types.Float), isinstance(target, types.Float)
         wider = target.bitwidth > source.bitwidth
@@ -127,14 +136,43 @@ def zeros(typing: Any, like: Any, rows: Any, cols: Any) -> Any:
     return tile(like, rows, cols), emits(lambda e, *_: e.context.get_value_type(tile)(None))
 
 
+def _read(e: Emitter, tile: Tile, memory: Any, addresses: list[Any], masks: Any = None) -> Any:
+    stored = e.vector_type(memory.dtype, tile.cols)
+    name = f"llvm.masked.load.{_suffix(memory.dtype, tile.cols)}.p0"
+    rows = [
+        e.llvm(name, stored, address, INT(1), masks[i], stored(None)) if masks else e.load(address, stored)
+        for i, address in enumerate(addresses)
+    ]
+    return e.tile(e.convert(row, memory.dtype, tile.dtype) for row in rows)
+
+
+def _write(e: Emitter, tile: Tile, value: Any, memory: Any, addresses: list[Any], masks: Any = None) -> None:
+    name = f"llvm.masked.store.{_suffix(memory.dtype, tile.cols)}.p0"
+    for i, row in enumerate(e.convert(row, tile.dtype, memory.dtype) for row in e.rows(value)):
+        e.llvm(name, ir.VoidType(), row, addresses[i], INT(1), masks[i]) if masks else e.store(
+            row, addresses[i]
+        )
+
+
+def _in_corner(e: Emitter, tile: Tile, rows: Any, cols: Any, access: Callable[[Any], Any]) -> None:
+    """Emit `access(masks)` for the top left rows × cols corner. A whole tile goes without masks."""
+    builder = e.builder
+    inside = [builder.icmp_signed("<", rows.type(i), rows) for i in range(tile.rows)]
+    is_whole = builder.and_(inside[-1], builder.icmp_signed(">=", cols, cols.type(tile.cols)))
+    with builder.if_else(is_whole, likely=True) as (whole, ragged):
+        with whole:
+            access(None)
+        with ragged:
+            lanes = e.first(cols, tile.cols)
+            access([builder.select(row, lanes, lanes.type(None)) for row in inside])
+
+
 @intrinsic
 def load(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
     """A tile of the type of `like`, read from memory and converted."""
 
     def body(e: Emitter, _: Any, data: Any, at: Any, step: Any) -> Any:
-        stored = e.vector_type(memory.dtype, like.cols)
-        addresses = e.addresses(memory, data, at, step, like.rows)
-        return e.tile(e.convert(e.load(address, stored), memory.dtype, like.dtype) for address in addresses)
+        return _read(e, like, memory, e.addresses(memory, data, at, step, like.rows))
 
     return like(like, memory, types.intp, types.intp), emits(body)
 
@@ -144,29 +182,24 @@ def store(typing: Any, tile: Any, memory: Any, at: Any, step: Any) -> Any:
     """Convert a tile to memory's type, and write it."""
 
     def body(e: Emitter, value: Any, data: Any, at: Any, step: Any) -> None:
-        for row, address in zip(e.rows(value), e.addresses(memory, data, at, step, tile.rows), strict=True):
-            e.store(e.convert(row, tile.dtype, memory.dtype), address)
+        _write(e, tile, value, memory, e.addresses(memory, data, at, step, tile.rows))
 
     return types.void(tile, memory, types.intp, types.intp), emits(body)
-
-
-def _corner(e: Emitter, tile: Tile, rows: Any, cols: Any) -> list[Any]:
-    """For each of a tile's rows, the mask of its lanes in the top left rows × cols corner."""
-    lanes = e.first(cols, tile.cols)
-    inside = [e.builder.icmp_signed("<", rows.type(i), rows) for i in range(tile.rows)]
-    return [e.builder.select(row, lanes, lanes.type(None)) for row in inside]
 
 
 @intrinsic
 def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
     """Like `load`, but touching only the top left rows × cols corner. The rest is zero."""
 
-    def body(e: Emitter, _: Any, data: Any, at: Any, step: Any, *corner: Any) -> Any:
-        stored = e.vector_type(memory.dtype, like.cols)
-        name = f"llvm.masked.load.{_suffix(memory.dtype, like.cols)}.p0"
-        places = zip(e.addresses(memory, data, at, step, like.rows), _corner(e, like, *corner), strict=True)
-        loaded = [e.llvm(name, stored, address, INT(1), mask, stored(None)) for address, mask in places]
-        return e.tile(e.convert(row, memory.dtype, like.dtype) for row in loaded)
+    def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
+        addresses, slot = (
+            e.addresses(memory, data, at, step, like.rows),
+            cgutils.alloca_once(e.builder, value.type),
+        )
+        _in_corner(
+            e, like, rows, cols, lambda masks: e.builder.store(_read(e, like, memory, addresses, masks), slot)
+        )
+        return e.builder.load(slot)
 
     return like(like, memory, *[types.intp] * 4), emits(body)
 
@@ -175,44 +208,25 @@ def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any
 def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
     """Like `store`, but touching only the top left rows × cols corner."""
 
-    def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, *corner: Any) -> None:
-        name = f"llvm.masked.store.{_suffix(memory.dtype, tile.cols)}.p0"
-        addresses, masks = e.addresses(memory, data, at, step, tile.rows), _corner(e, tile, *corner)
-        for row, address, mask in zip(e.rows(value), addresses, masks, strict=True):
-            e.llvm(name, ir.VoidType(), e.convert(row, tile.dtype, memory.dtype), address, INT(1), mask)
+    def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, rows: Any, cols: Any) -> None:
+        addresses = e.addresses(memory, data, at, step, tile.rows)
+        _in_corner(e, tile, rows, cols, partial(_write, e, tile, value, memory, addresses))
 
     return types.void(tile, memory, *[types.intp] * 4), emits(body)
-
-
-@intrinsic
-def rank1(typing: Any, acc: Any, a: Any, at: Any, step: Any, row: Any) -> Any:
-    """acc[i, :] + a[at + i * step] * row[0, :]: an outer product, the heart of every matrix product."""
-
-    def body(e: Emitter, total: Any, data: Any, at: Any, step: Any, vector: Any) -> Any:
-        (x,) = e.rows(vector)
-        scales = (e.splat(e.builder.load(p), acc.cols) for p in e.addresses(a, data, at, step, acc.rows))
-        return e.tile(e.multiply_add(s, x, t) for s, t in zip(scales, e.rows(total), strict=True))
-
-    return acc(acc, a, types.intp, types.intp, row), emits(body)
 
 
 def define(python_operator: Any, lanewise: Callable[[Emitter, Any, Any], Any]) -> None:
     """Give tiles a binary operator, whose right side is a tile of the same type or a number."""
 
-    @intrinsic
-    def apply(typing: Any, x: Any, y: Any) -> Any:
-        def body(e: Emitter, left: Any, right: Any) -> Any:
-            others = e.rows(right) if y == x else [e.splat(right, x.cols)] * x.rows
-            return e.tile(lanewise(e, *pair) for pair in zip(e.rows(left), others, strict=True))
+    @type_callable(python_operator)
+    def signatures(typing: Any) -> Any:
+        return lambda x, y: x(x, x if isinstance(y, Tile) else x.dtype) if isinstance(x, Tile) else None
 
-        return x(x, x if isinstance(y, Tile) else x.dtype), emits(body)
-
-    @overload(python_operator)
-    def on_tiles(x: Any, y: Any) -> Any:
-        def implementation(x: Any, y: Any) -> Any:
-            return apply(x, y)
-
-        return implementation if isinstance(x, Tile) else None
+    @lower_builtin(python_operator, Tile, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        e, (x, y), (left, right) = Emitter(context, builder), signature.args, values
+        others = e.rows(right) if y == x else [e.splat(right, x.cols)] * x.rows
+        return e.tile(lanewise(e, *pair) for pair in zip(e.rows(left), others, strict=True))
 
 
 define(operator.add, lambda e, x, y: e.arithmetic("add", x, y))

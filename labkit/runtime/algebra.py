@@ -1,0 +1,123 @@
+"""Linear algebra on register tiles: outer products, sums and transposition."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from labkit.runtime import cpu
+from labkit.runtime.tile import Emitter, Tile, emits
+
+HAS_PAIRS = cpu.X86  # whether `rank2` is faster than two `rank1`
+HAS_QUADS = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cpu.FEATURES  # `rank4` exists
+
+
+def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], Any]) -> Any:
+    def update(typing: Any, acc: Any, a: Any, at: Any, step: Any, row: Any) -> Any:
+        def body(e: Emitter, total: Any, data: Any, at: Any, step: Any, vector: Any) -> Any:
+            (x,), addresses = e.rows(vector), e.addresses(a, data, at, step, acc.rows)
+            scales = (e.splat(e.builder.load(address), acc.cols) for address in addresses)
+            return e.tile(multiply_add(e, s, x, t) for s, t in zip(scales, e.rows(total), strict=True))
+
+        return acc(acc, a, types.intp, types.intp, row), emits(body)
+
+    update.__name__ = name  # the compile cache tells closures apart by the names of what they capture
+    return intrinsic(update)
+
+
+def _add_pairs(e: Emitter, x: Any, y: Any, total: Any) -> Any:
+    """LLVM knows this pattern as one or two x86 instructions."""
+    halves = e.vector_type(types.int16, 2 * total.type.count)
+    x, y = (e.convert(e.builder.bitcast(words, halves), types.int16, types.int32) for words in (x, y))
+    return e.builder.add(total, _add_neighbours(e, e.builder.mul(x, y)))
+
+
+def _add_quads(e: Emitter, x: Any, y: Any, total: Any) -> Any:
+    lanes = cpu.SIMD.width // 4
+    name, register = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", e.vector_type(types.int32, lanes)
+    parts = [range(first, first + lanes) for first in range(0, total.type.count, lanes)]
+    return e.joined(
+        [e.llvm(name, register, *(e.shuffle(v, v, part) for v in (total, x, y))) for part in parts]
+    )
+
+
+def _add_neighbours(e: Emitter, x: Any) -> Any:
+    return e.arithmetic("add", *(e.shuffle(x, x, range(first, x.type.count, 2)) for first in (0, 1)))
+
+
+# rank1(acc, a, at, step, row) is acc[i, :] + a[at + i * step] * row[0, :], the heart of every matrix product.
+# The others multiply int32 words that `fused` made, and add up the products within each word.
+rank1 = _outer_product("rank1", Emitter.multiply_add)
+rank2 = _outer_product("rank2", _add_pairs)  # two int16 in every word
+rank4 = _outer_product("rank4", _add_quads)  # four uint8 in a's words, four int8 in row's
+
+
+@intrinsic
+def fused(typing: Any, like: Any, tile: Any) -> Any:
+    """A tile narrowed into one row like `like`: each lane takes a column, or neighbours in a lone row."""
+    bits = like.dtype.bitwidth * like.cols // (tile.rows * tile.cols)
+
+    def body(e: Emitter, _: Any, value: Any) -> Any:
+        rows = e.rows(value)
+        words = e.vector_type(like.dtype, like.cols)
+        if tile.rows == 1:
+            narrow = like.dtype if tile.cols == like.cols else types.Integer.from_bitwidth(bits)
+            return e.tile([e.builder.bitcast(e.convert(rows[0], tile.dtype, narrow), words)])
+        result = words(None)
+        for i, row in enumerate(rows):
+            field = e.builder.and_(e.convert(row, tile.dtype, like.dtype), words((1 << bits) - 1))
+            result = e.builder.or_(result, e.builder.shl(field, words(i * bits)))
+        return e.tile([result])
+
+    return like(like, tile), emits(body)
+
+
+@intrinsic
+def row_sums(typing: Any, tile: Any) -> Any:
+    """One row that holds the sum of each row of a tile, whose width is a power of two."""
+
+    def body(e: Emitter, value: Any) -> Any:
+        sums = e.joined(e.rows(value))
+        while sums.type.count > tile.rows:
+            sums = _add_neighbours(e, sums)
+        return e.tile([sums])
+
+    return Tile(tile.dtype, 1, tile.rows)(tile), emits(body)
+
+
+@intrinsic
+def has_nan(typing: Any, tile: Any) -> Any:
+    """Whether any lane is NaN."""
+
+    def body(e: Emitter, value: Any) -> Any:
+        found = ir.IntType(tile.cols)(0)
+        for row in e.rows(value) if isinstance(tile.dtype, types.Float) else ():
+            found = e.builder.or_(
+                found, e.builder.bitcast(e.builder.fcmp_unordered("uno", row, row), found.type)
+            )
+        return e.builder.icmp_unsigned("!=", found, found.type(0))
+
+    return types.boolean(tile), emits(body)
+
+
+@intrinsic
+def transposed(typing: Any, tile: Any) -> Any:
+    """The transpose of a square tile, whose side is a power of two.
+
+    Each round swaps the off-diagonal halves of every square of twice its `size`, in pairs of rows.
+    """
+    side = tile.rows
+
+    def body(e: Emitter, value: Any) -> Any:
+        rows = e.rows(value)
+        for size in (1 << bit for bit in range(side.bit_length() - 1)):
+            upper = [side + j - size if j & size else j for j in range(side)]
+            lower = [lane + size for lane in upper]
+            rows = [
+                e.shuffle(rows[i & ~size], rows[i | size], lower if i & size else upper) for i in range(side)
+            ]
+        return e.tile(rows)
+
+    return tile(tile), emits(body)
