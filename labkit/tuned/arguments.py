@@ -1,15 +1,17 @@
 """The checks that every public function shares, so that the kernels behind them need none."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from labkit.runtime import cpu
 from labkit.runtime.jit import Array, Matrix
+from labkit.runtime.memory import LINE, aligned
 from labkit.runtime.team import Team, checked_threads, team
 
-LINE = 64  # bytes in a cache line, and in the widest register
-WORTH_ALIGNING = 1 << 15  # bytes; aligning an array costs a microsecond
+PRODUCT_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
+WORTH_ALIGNING = 1 << 15  # elements; aligning an array costs a microsecond
 WORTH_A_THREAD = 2_000  # nanoseconds of work; a launch and its cache traffic cost about one thousand
 
 
@@ -65,13 +67,10 @@ def delivered(result: Array, out: Array | None) -> Array:
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`, but a large array starts on a cache line, so that no vector straddles two."""
-    array = np.empty(shape, dtype)
-    if array.nbytes < WORTH_ALIGNING:
-        return array
-    size = array.nbytes + LINE
-    del array
-    memory = np.empty(size, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
+    count = math.prod(shape)
+    if count < WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, aligned(count * np.dtype(dtype).itemsize, LINE))
 
 
 def team_for(threads: Any, nanoseconds: float) -> Team:
@@ -80,3 +79,16 @@ def team_for(threads: Any, nanoseconds: float) -> Team:
         paying = int(nanoseconds // WORTH_A_THREAD)
         return team(min(paying, cpu.cores()) if paying > 1 else 1)
     return team(threads if type(threads) is int else checked_threads(threads))
+
+
+def lined(array: Matrix) -> Matrix:
+    """`array` if its rows or its columns are contiguous, which is all that kernels ask; otherwise a copy."""
+    return array if array.itemsize in array.strides else array.copy()
+
+
+def product_type(a: Any, b: Any) -> Any:
+    """The type of a product of matrices of types `a` and `b`."""
+    dtype = np.promote_types(a, b)
+    if dtype not in PRODUCT_TYPES:
+        raise TypeError(f"a is {a} and b is {b}; convert one to float32, float64, int32 or int64")
+    return dtype

@@ -1,0 +1,111 @@
+"""`spmm`: the checks, and sparse matrices of every format as compressed rows of blocks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit.inputs.bsr import BSR
+from labkit.inputs.checks import check_size, check_sparse
+from labkit.runtime.jit import Array, Matrix
+from labkit.runtime.memory import LINE, scratch
+from labkit.runtime.team import Team
+from labkit.tuned import exact
+from labkit.tuned.arguments import delivered, destination, empty, numbers, product_type, team_for
+from labkit.tuned.sparse import sparse_gemm
+from labkit.tuned.transpose import transpose
+
+REUSE = 6  # how often each row of B must be read for packing to pay
+
+
+class Rows(NamedTuple):
+    """The contiguous arrays of a BSR matrix, whose columns may come in any order, and more than once."""
+
+    row_ptr: Array
+    col_idx: Array
+    blocks: Array
+
+
+def spmm(a: Any, b: Any, *, out: Array | None = None, threads: int | None = None) -> Array:
+    """The product of a sparse `a` (a BSR, or any SciPy sparse matrix) and a dense matrix or vector `b`.
+
+    Integer products are exact. A NaN or infinity in `b` meets only the non-zeros of a BSR, and, as in SciPy,
+    only the stored values of a SciPy matrix.
+    """
+    rows, b = a if isinstance(a, BSR) else _scipy_rows(a), numbers(b, "b")
+    if b.ndim not in (1, 2):
+        raise ValueError(f"b must have 1 or 2 dimensions, but its shape is {b.shape}")
+    if a.shape[1] != len(b):
+        raise ValueError(f"a has {a.shape[1]} columns, but b has {len(b)} rows")
+    dtype = product_type(rows.blocks.dtype, b.dtype)
+    result = destination(out, (a.shape[0], *b.shape[1:]), dtype, b, rows.blocks, rows.col_idx, rows.row_ptr)
+    b, c = (b, result) if b.ndim == 2 else (b[:, None], result[:, None])
+    team = team_for(threads, (rows.blocks.size + 4 * len(c)) * (c.shape[1] + 16) * dtype.itemsize / 200)
+    values, b = rows.blocks.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    if not (c.size and values.size):
+        c.fill(0)
+    elif dtype.kind == "i":
+        _multiply_integers(team, rows, values, b, c)
+    elif _multiply(team, rows, values, b, c) and isinstance(a, BSR) and not np.isfinite(b).all():
+        rows = _scipy_rows(a.to_scipy())  # again, without the zeros that pad the blocks
+        _multiply(team, rows, rows.blocks.astype(dtype, copy=False), b, c)
+    return delivered(result, out)
+
+
+def _scipy_rows(a: Any) -> Rows:
+    """Exactly the entries that SciPy would multiply: duplicates stay apart, and stored zeros stay."""
+    import scipy.sparse
+
+    if not scipy.sparse.issparse(a):
+        raise TypeError(f"a must be a BSR or a SciPy sparse matrix, not {type(a).__name__}")
+    try:
+        check_sparse(a)
+        check_size(a.shape, a.nnz)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"a: {error}") from None
+    if a.format == "coo":
+        a = scipy.sparse.coo_array((a.data, a.coords), a.shape)
+        a.has_canonical_format = True  # or else duplicates would be summed, and might wrap round
+    if a.format not in ("csr", "bsr"):
+        a = a.tocsr()
+    blocks = numbers(a.data if a.format == "bsr" else a.data[:, None, None], "a")
+    row_ptr, col_idx = (np.ascontiguousarray(indices, np.int32) for indices in (a.indptr, a.indices))
+    return Rows(row_ptr, col_idx, np.ascontiguousarray(blocks))
+
+
+def _multiply_integers(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) -> None:
+    a_low, a_high, b_low, b_high = exact.extremes(values, b)
+    largest, (_, height, width) = max(-a_low, a_high) * max(-b_low, b_high), values.shape
+    terms = len(values) * width
+    if terms * largest >= exact.LIMITS[c.dtype]:  # worth a closer look
+        terms = int(np.diff(a.row_ptr).max()) * width
+    if terms * largest < exact.LIMITS[c.dtype]:
+        _multiply(team, a, values, b, c)
+        return
+
+    def multiply(x: Array, y: Matrix) -> Matrix:
+        product = empty(c.shape, x.dtype)
+        _multiply(team, a, x, y, product)
+        return product
+
+    def entry(i: int, j: int) -> int:
+        stored = slice(*a.row_ptr[i // height : i // height + 2])
+        columns = a.col_idx[stored, None] * width + np.arange(width)
+        return exact.exact_dot(values[stored, i % height].ravel(), b[:, j].take(columns.ravel(), mode="clip"))
+
+    c[...] = exact.checked_product(multiply, entry, values, b, terms, terms * largest)
+
+
+def _multiply(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) -> bool:
+    """c = a b, with these values in a's blocks; return whether padding may have made a NaN. Integers wrap."""
+    (k, n), size = b.shape, b.itemsize
+    if b.strides[1] != size and n > 1:
+        b = transpose(b.T, threads=len(team))
+    multiply, nr = sparse_gemm(b.dtype, values.shape[1:])
+    room = (k + LINE) * nr * size
+    if (
+        len(values) * values.shape[2] < REUSE * k
+        or n * size < LINE
+        or len(team) * room > b.nbytes + (2 << 20)
+    ):
+        room = 0
+    return multiply(team, scratch(LINE + len(team) * room), room, a.row_ptr, a.col_idx, values, b, c)
