@@ -7,7 +7,7 @@ import numpy as np
 
 from labkit.runtime.jit import Array
 
-MAX_SIDE = 1 << 26  # rows or columns
+MAX_SIDE = 1 << 24  # rows or columns
 MAX_VALUES = 1 << 30  # stored values, the padding in blocks included
 
 
