@@ -1,0 +1,149 @@
+"""Correlation and convolution of an image with a filter of any size."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+
+from labkit.runtime.jit import Kernel, Matrix, Span, kernel
+from labkit.runtime.team import DYNAMIC, parallel
+from labkit.textbook.border import VALID, mode_number, output_shape
+from labkit.tuned.arguments import delivered, destination, matrix, team_for
+from labkit.tuned.window import COLS, ROWS, any_layout, gather, new_window, round_up, sweep
+
+BLOCK_ROWS, BLOCK_COLS = 16, 512
+NEGLIGIBLE = np.finfo(np.float64).eps  # SciPy skips weights up to this size, whatever pixel they meet
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def correlate(
+    image: Any, kernel: Any, *, mode: str = "reflect", out: Matrix | None = None, threads: int | None = None
+) -> Matrix:
+    """Slide `kernel` over a two-dimensional `image`, as `scipy.ndimage.correlate` does.
+
+    `mode` is "reflect", "mirror", "nearest", "wrap" or "constant" (zeros), or "valid" for only the pixels
+    that need no border. A float64 image gives float64; any other gives float32, unclipped.
+    """
+    return _filtered(image, kernel, False, mode, out, threads)
+
+
+def convolve(
+    image: Any, kernel: Any, *, mode: str = "reflect", out: Matrix | None = None, threads: int | None = None
+) -> Matrix:
+    """Like `correlate`, with the kernel flipped, as `scipy.ndimage.convolve` does."""
+    return _filtered(image, kernel, True, mode, out, threads)
+
+
+def _filtered(image: Any, weights: Any, flip: bool, mode: str, out: Matrix | None, threads: Any) -> Matrix:
+    image, weights, border = matrix(image, "image"), matrix(weights, "kernel"), mode_number(mode)
+    if not weights.size:
+        raise ValueError(f"kernel must hold at least one weight, but its shape is {weights.shape}")
+    height, width = shape = output_shape(image.shape, weights.shape, mode)
+    launch, pixel_type, sum_type, result_type = _plan(image.dtype)
+    result = destination(out, shape, result_type, image, weights)
+    sums = result if sum_type is result_type else np.empty(shape, sum_type)
+
+    kh, kw = weights.shape
+    above, before = (0, 0) if border == VALID else ((kh - flip) // 2, (kw - flip) // 2)
+    weights = (weights[::-1, ::-1] if flip else weights).astype(FLOAT64, copy=False)
+    team = team_for(threads, height * width * (kh + kw) / 60)
+    blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
+    if blocks:
+        image, chunk = image.astype(pixel_type, copy=False), -(-blocks // (2 * len(team)))
+        launch(team, DYNAMIC, blocks, chunk, (image, weights, above, before, border, sums))
+    if sums is not result:
+        result[...] = sums
+    return delivered(result, out)
+
+
+@cache
+def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any], np.dtype[Any], np.dtype[Any]]:
+    """For images of one type: the compiled launch, and the types of its pixels, its sums and the result.
+
+    Integers that float32 would round are summed in float64.
+    """
+    sums = FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
+    pixels = dtype if dtype in (np.uint8, np.uint16) else sums
+    arguments = any_layout(pixels), any_layout(FLOAT64), *[types.intp] * 3, from_dtype(sums)[:, ::1]
+    signature = types.int64[:, ::1], *[types.intp] * 3, types.StarArgTuple(arguments)
+    return parallel(_filter_blocks).compile(signature), pixels, sums, sums if dtype.kind == "f" else FLOAT32
+
+
+@kernel
+def _filter_blocks(
+    image: Matrix, weights: Matrix, above: int, before: int, mode: int, out: Matrix, blocks: Span
+) -> None:
+    """Filter blocks of `out`, numbered along its rows; the filter reaches `above` and `before` each pixel.
+
+    The image and `out` stream through memory once. A block's window stays in L1, where a separable filter
+    makes its pass down the columns in place.
+    """
+    (height, width), (kh, kw) = out.shape, weights.shape
+    whole, down, along = (
+        np.empty((kw, kh), out.dtype),
+        np.empty((1, kh), out.dtype),
+        np.empty((kw, 1), out.dtype),
+    )
+    for y in range(kh):
+        for x in range(kw):
+            whole[x, y] = weights[y, x] if abs(weights[y, x]) > NEGLIGIBLE else 0
+    separable = kh * kw > 2 * (kh + kw) and _factorise(whole, down, along)
+    window = new_window(out, min(height, BLOCK_ROWS), min(width, BLOCK_COLS), kh, kw)
+    across = -(-width // BLOCK_COLS)
+    for block in range(*blocks):
+        top, left = block // across * BLOCK_ROWS, block % across * BLOCK_COLS
+        rows, cols = min(BLOCK_ROWS, height - top), min(BLOCK_COLS, width - left)
+        gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
+        if separable:
+            sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), window, np.intp(0))
+        if not sweep(window, along if separable else whole, rows, cols, out, top * width + left):
+            gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
+            _repair(window, weights, out[top : top + rows, left : left + cols])
+
+
+@kernel
+def _factorise(whole: Matrix, down: Matrix, along: Matrix) -> bool:
+    """Try to write whole[x, y] as along[x, 0] * down[0, y], with every weight right to its last bits.
+
+    The largest weight's line is divided by its greatest common divisor, so whole numbers stay whole.
+    """
+    (kw, kh), px, py = whole.shape, 0, 0
+    for x in range(kw):
+        for y in range(kh):
+            if abs(whole[x, y]) > abs(whole[px, py]):
+                px, py = x, y
+    if not 0 < abs(whole[px, py]) < np.inf:
+        return False
+    unit, divisor = math.ldexp(1.0, math.frexp(whole[px, py])[1] - 24), 0
+    for y in range(kh):
+        divisor = math.gcd(divisor, int(whole[px, y] / unit))
+    for y in range(kh):
+        down[0, y] = whole[px, y] / math.frexp(float(divisor))[0]
+    tolerance = 4 * np.finfo(whole.dtype).eps
+    for x in range(kw):
+        along[x, 0] = whole[x, py] / down[0, py]
+        for y in range(kh):
+            if not abs(along[x, 0] * down[0, y] - whole[x, y]) <= tolerance * abs(whole[x, y]):
+                return False
+    return True
+
+
+@kernel
+def _repair(window: Matrix, weights: Matrix, block: Matrix) -> None:
+    """Sum again, in SciPy's way, each pixel that came out as NaN or infinity.
+
+    `sweep` multiplies by zero weights too, and its partial sums can overflow where float64's do not.
+    """
+    for i in range(block.shape[0]):
+        for j in range(block.shape[1]):
+            if not np.isfinite(block[i, j]):
+                total = 0.0
+                for y in range(weights.shape[0]):
+                    for x in range(weights.shape[1]):
+                        if abs(weights[y, x]) > NEGLIGIBLE:
+                            total += weights[y, x] * window[i + y, j + x]
+                    if np.isnan(total):
+                        break
+                block[i, j] = total
