@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.runtime import algebra, cpu, native, tile
+from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.memory import LINE, View, any_array, corner, pointer, prefetch, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
@@ -32,8 +32,7 @@ SEAT = LINE + SLAB + 48 * SLIVER  # bytes of scratch for each thread
 @cache
 def micro_kernel(form: Format, height: int, vectors: int) -> Kernel:
     """The kernel for a tile of `height` rows of `vectors` registers."""
-    group, width = form.group, vectors * form.lanes
-    update = {1: algebra.rank1, 2: algebra.rank2, 4: algebra.rank4}[group]
+    update, width = form.update, vectors * form.lanes
 
     @inlined
     def multiply_tile(a: View, b: View, c: View, cols: int, words: int, add: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.runtime import cpu, tile
-from labkit.runtime.algebra import fused, transposed
+from labkit.runtime.algebra import fused, rank1, rank2, rank4, transposed
 from labkit.runtime.jit import Kernel, inlined
 from labkit.runtime.memory import Pointer, View
 
@@ -22,6 +22,11 @@ class Format(NamedTuple):
     @property
     def lanes(self) -> int:
         return cpu.SIMD.width // np.dtype(self.word).itemsize
+
+    @property
+    def update(self) -> Any:
+        """The outer product that multiplies such words."""
+        return {1: rank1, 2: rank2, 4: rank4}[self.group]
 
 
 PAIRS = Format(np.int32, 2)  # int16 × int16
