@@ -1,0 +1,1 @@
+"""Races labkit's public functions against their peers. Run `python -m benchmarks --help`."""
