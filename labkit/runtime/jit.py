@@ -34,12 +34,12 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 
     A kernel may be a closure over numbers, types and other kernels: each set of values is cached apart.
     """
-    return _compiled(function)
+    return compile_with(function, **FLAGS)
 
 
 def inlined(function: Callable[..., Any]) -> Kernel:
     """Like `kernel`, for a helper that only kernels call, and that must melt into their loops."""
-    return _compiled(function, forceinline=True, no_cpython_wrapper=True)
+    return compile_with(function, **FLAGS, forceinline=True, no_cpython_wrapper=True)
 
 
 class Constant(int):
@@ -51,13 +51,14 @@ def _typeof_constant(value: Constant, context: Any) -> types.Type:
     return types.literal(int(value))
 
 
-def _compiled(function: Any, **options: bool) -> Kernel:
+def compile_with(function: Any, **options: Any) -> Kernel:
+    """`numba.njit` with exactly these options, cached on disk if all of the code is the package's."""
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
     callees = [value.py_func for value in captured if is_jitted(value)]
     if captured:  # Numba names symbols and cache files after the function: closures must not share a name
         labels = [_label(value) for value in captured]
         function.__qualname__ += "_" + hashlib.sha256(repr(labels).encode()).hexdigest()[:12]
-    compiled = numba.njit(**FLAGS, **options)(function)
+    compiled = numba.njit(**options)(function)
     layers = [f.__module__.removeprefix("labkit.").partition(".")[0] for f in (function, *callees)]
     if all(f.__module__.startswith("labkit.") for f in (function, *callees)):
         with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process instead
