@@ -23,6 +23,7 @@ _HOMES = {
     "compare": "measure.compare",
     "sweep": "measure.compare",
     "Comparison": "measure.comparison",
+    "cache_misses": "measure.misses",
     "WrongResult": "measure.check",
 }
 __all__ = list(_HOMES)
