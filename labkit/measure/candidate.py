@@ -3,15 +3,20 @@
 import copy
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.extending import is_jitted
 
-from labkit.runtime.jit import Array
+from labkit.inputs.checks import positive
+from labkit.runtime.jit import Array, Kernel
 from labkit.runtime.job import SCHEDULES, Job, Phases
 from labkit.runtime.team import checked_threads
+from labkit.runtime.twin import scalar
+
+RUNNING = ("threads", "schedule", "simd")  # the settings that are not the kernel's own options
 
 
 class Candidate:
@@ -24,6 +29,7 @@ class Candidate:
       `threads`, which is also passed on if the function has such a parameter.
 
     `setup(*args)` returns the arguments to use in their place, and is not timed. `out` starts as zeros.
+    `simd=False` compiles Numba code with vectorisation off.
     """
 
     def __init__(
@@ -34,6 +40,7 @@ class Candidate:
         setup: Callable[..., tuple[Any, ...]] | None = None,
         threads: int | None = None,
         schedule: str | None = None,
+        simd: bool | None = None,
         **options: Any,
     ) -> None:
         target = phases if kernel is None else kernel
@@ -44,7 +51,7 @@ class Candidate:
         self.has_phases = phases is not None
         self.on_team = self.has_phases or (is_jitted(target) and list(self.parameters)[-1:] == ["rows"])
         self.settings: dict[str, Any] = {}
-        chosen = {"schedule": schedule, "threads": threads}
+        chosen = {"schedule": schedule, "threads": threads, "simd": simd}
         self._set(options | {name: value for name, value in chosen.items() if value is not None})
 
     @property
@@ -58,8 +65,8 @@ class Candidate:
 
     def is_open_to(self, name: str) -> bool:
         """Whether a sweep can vary the setting `name`: the candidate has it, and has not fixed it."""
-        has_it = name == "threads" or name in self.parameters or (name == "schedule" and self.on_team)
-        return has_it and name not in self.settings
+        running = {"threads": True, "schedule": self.on_team, "simd": self.on_team or is_jitted(self.target)}
+        return (running.get(name) or name in self.parameters) and name not in self.settings
 
     def varied(self, **settings: Any) -> "Candidate":
         """A copy with more settings."""
@@ -69,18 +76,23 @@ class Candidate:
 
     def function(self, args: tuple[Any, ...]) -> Callable[[], Any]:
         """A function candidate, set up and ready to call."""
-        settings = {k: v for k, v in self.settings.items() if k != "threads" or k in self.parameters}
-        return partial(self.target, *self._arguments(args), **settings)
+        settings = {k: v for k, v in self.settings.items() if k not in RUNNING or k in self.parameters}
+        return partial(self._as_set(self.target), *self._arguments(args), **settings)
 
     def jobs(self, args: tuple[Any, ...], out: Array) -> Phases:
         """A kernel or phases candidate, set up to write into `out`."""
         given = (*self._arguments(args), out)
-        options = {k: v for k, v in self.settings.items() if k not in ("threads", "schedule")}
+        options = {k: v for k, v in self.settings.items() if k not in RUNNING}
         if self.has_phases:
-            return self.target(*given, **options)
+            jobs = self.target(*given, **options)
+            return {name: replace(job, kernel=self._as_set(job.kernel)) for name, job in jobs.items()}
         bound = inspect.signature(self.target).bind(*given, **options, rows=None)
         bound.apply_defaults()
-        return {"kernel": Job(self.target, bound.args[:-1], len(out), bound.arguments.get("tile", 1))}
+        chunk = bound.arguments.get("tile", 1)
+        return {"kernel": Job(self._as_set(self.target), bound.args[:-1], len(out), chunk)}
+
+    def _as_set(self, kernel: Kernel) -> Kernel:
+        return kernel if self.settings.get("simd", True) else scalar(kernel)
 
     def _arguments(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         prepared = self.setup(*args) if self.setup else args
@@ -90,6 +102,8 @@ class Candidate:
         self.settings = self.settings | settings
         if "threads" in settings:
             self.settings["threads"] = checked_threads(settings["threads"])
+        if "tile" in settings and self.on_team:
+            positive(settings["tile"], "tile")
         if self.on_team and self.schedule not in SCHEDULES:
             raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {self.schedule!r}")
 

@@ -45,10 +45,11 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _default_rtol(got: np.ndarray, expect: np.ndarray) -> float:
-    """A thousand roundings of the coarser type: about 1e-4 for float32, and 2e-13 for float64."""
+    """Room for a long sum's rounding in the coarser of the two types."""
     if expect.dtype.kind in "iu":
         return 0
-    return min(0.01, 1000 * max(float(np.finfo(x.dtype).eps) for x in (got, expect) if x.dtype.kind in "fc"))
+    bits = min(np.finfo(x.dtype).bits for x in (got, expect) if x.dtype.kind in "fc")
+    return {16: 1e-2, 32: 1e-4}.get(bits, 1e-10)
 
 
 def _close(got: np.ndarray, expect: np.ndarray, rtol: float) -> np.ndarray:

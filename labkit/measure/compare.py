@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from labkit.measure import labels
 from labkit.measure.candidate import Candidate
 from labkit.measure.check import WrongResult, check
 from labkit.measure.comparison import PHASE, Comparison
@@ -31,7 +32,7 @@ class Case:
 
     `work` is what one call does, in any unit, for rates. `marks` are references: they are timed after the
     contest, on each of its thread counts up to the number of cores, and are no part of the verdict.
-    `facts` become columns of the samples.
+    `facts` become columns of the samples. The candidates named in `without` sit this case out.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Case:
     work: float | None = None
     marks: Candidates = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
+    without: Sequence[str] = ()
 
 
 def compare(
@@ -68,7 +70,7 @@ def sweep(
     rtol: float | None = None,
     repeats: int = REPEATS,
     budget: float | None = None,
-    **grid: Sequence[Any],
+    **grid: Any,
 ) -> Comparison:
     """`compare` on each case, with the candidates varied over a grid such as `tile=[4, 8], threads=[1, 2]`.
 
@@ -78,28 +80,29 @@ def sweep(
         raise ValueError("candidates must be a dict from names to functions, with at least one entry")
     if not isinstance(repeats, int | np.integer) or repeats < 1:
         raise ValueError(f"repeats must be a positive whole number, not {repeats!r}")
-    contest = _variants(candidates, grid)
+    entries = variants(candidates, grid)
     for name in grid:
         if not any(_as_candidate(candidate).is_open_to(name) for candidate in candidates.values()):
             raise ValueError(f"no candidate has a setting {name!r} to vary")
-    counts = sorted({min(v.threads, cpu.cores()) for _, v in contest.values() if v.threads})
+    counts = sorted({min(v.threads, cpu.cores()) for _, v in entries.values() if v.threads})
     budget = repeats * SECONDS_PER_REPEAT if budget is None else budget
 
     rows: dict[str, list[dict[str, Any]]] = {}
     for case in cases:
-        marks = _variants(case.marks, {"threads": counts} if counts else {})
+        contest = {label: entry for label, entry in entries.items() if entry[0] not in case.without}
+        marks = variants(case.marks, {"threads": counts} if counts else {})
         if case.name in rows or contest.keys() & marks.keys():
             raise ValueError(f"the names of cases, candidates and marks must differ (case {case.name!r})")
-        log.info("%s: timing %d candidates", case.name or "compare", len(contest))
+        if case.name:
+            log.info("timing %s", case.name)
         trials = _checked(contest | marks, case, rtol)
         for group in (contest, marks):
             interleave([trials[label] for label in group], repeats, budget)
+        about = {"case": case.name, **case.facts, "work": np.nan if case.work is None else case.work}
         rows[case.name] = [
-            {"case": case.name, **case.facts, "candidate": label, "kernel": name, "mark": label in marks}
-            | sample
-            | {"work": np.nan if case.work is None else case.work}
+            about | {"candidate": label, "kernel": name, "mark": label in marks} | sample
             for label, (name, _) in (contest | marks).items()
-            for sample in _samples(trials[label])
+            for sample in _samples(trials.pop(label))
         ]
     if not rows:
         raise ValueError("there are no cases to time")
@@ -110,39 +113,28 @@ def _as_candidate(candidate: Candidate | Callable[..., Any]) -> Candidate:
     return candidate if isinstance(candidate, Candidate) else Candidate(candidate)
 
 
-def _variants(candidates: Candidates, grid: Mapping[str, Sequence[Any]]) -> dict[str, Entry]:
-    """Each candidate at each point of the grid, by a label such as "blocked (tile 8, 2 threads)"."""
-    axes = {
-        name: list(v) if isinstance(v, list | tuple | range | np.ndarray) else [v] for name, v in grid.items()
-    }
+def variants(candidates: Candidates, grid: Mapping[str, Any]) -> dict[str, Entry]:
+    """Each candidate at each point of the grid, by label. A single value stands for a list of one."""
+    axes = {name: list(v) if np.iterable(v) and not isinstance(v, str) else [v] for name, v in grid.items()}
     for name, values in axes.items():
         if not values:
             raise ValueError(f"there are no values of {name!r} to try")
-    variants = {}
+    found = {}
     for name, given in candidates.items():
         candidate = _as_candidate(given)
         varying = [setting for setting in axes if candidate.is_open_to(setting)]
         for point in itertools.product(*(axes[setting] for setting in varying)):
             settings = dict(zip(varying, point, strict=True))
-            words = [
-                describe(setting, value) for setting, value in settings.items() if len(axes[setting]) > 1
-            ]
-            variants[f"{name} ({', '.join(words)})" if words else name] = name, candidate.varied(**settings)
-    return variants
+            variant = candidate.varied(**settings)
+            found[labels.label(name, {s: v for s, v in settings.items() if len(axes[s]) > 1})] = name, variant
+    return found
 
 
-def describe(setting: str, value: Any) -> str:
-    """A setting in words: "2 threads", "dynamic", "tile 8"."""
-    if setting == "threads":
-        return f"{value} thread{'s' * (value != 1)}"
-    return value if setting == "schedule" else f"{setting} {value}"
-
-
-def _checked(variants: Mapping[str, Entry], case: Case, rtol: float | None) -> dict[str, Trial]:
+def _checked(entries: Mapping[str, Entry], case: Case, rtol: float | None) -> dict[str, Trial]:
     """Set up every variant, and make sure that it is right and leaves its input for the next one."""
     expect, trials = case.expect, {}
     inputs = {i: arg.tobytes() for i, arg in enumerate(case.args) if isinstance(arg, np.ndarray)}
-    for label, (_, candidate) in variants.items():
+    for label, (_, candidate) in entries.items():
         trials[label] = Trial(candidate, case.args, expect)
         result = trials[label].first_result()
         if case.expect is None and len(trials) == 1:

@@ -1,12 +1,12 @@
 """A table of samples, and the views of it from which every figure and answer is made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from labkit.measure import verdict
+from labkit.measure import labels, verdict
 from labkit.runtime.jit import Array
 
 PHASE = "phase "  # the prefix of the columns that hold a phase's seconds
@@ -26,15 +26,22 @@ class Comparison:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __add__(self, other: "Comparison") -> "Comparison":
-        return Comparison(pd.concat([self.samples, other.samples], ignore_index=True))
-
     def where(self, **columns: Any) -> "Comparison":
         """The samples with these values; a list stands for any of its members."""
         keep = pd.Series(True, self.samples.index)
         for name, value in columns.items():
             keep &= self.samples[name].isin(value if isinstance(value, list) else [value])
         return Comparison(self.samples[keep])
+
+    def without(self, kernels: Iterable[str]) -> "Comparison":
+        """The samples of all but these kernels."""
+        return Comparison(self.samples[~self.samples.kernel.isin(list(kernels))])
+
+    def on(self, threads: int) -> "Comparison":
+        """The samples on one thread count, which is dropped from the candidates' names."""
+        samples = self.samples[self.samples.threads.fillna(threads) == threads]
+        names = [labels.without(name, "threads", threads) for name in samples.candidate]
+        return Comparison(samples.assign(candidate=names))
 
     def by(self, column: str = "case") -> Iterator[tuple[Any, "Comparison"]]:
         """Each value of a column, in the order measured, with its samples."""
@@ -43,14 +50,14 @@ class Comparison:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row per case and candidate: `mean` seconds, its 95% interval from `low` to `high`, and `rate`."""
+        """A row per case and candidate: `mean` seconds, its 95% interval `low` to `high`, `rate`, `noisy`."""
         groups = self.samples.drop(columns="sample").groupby(["case", "candidate"], sort=False)
         phases = [column for column in self.samples if column.startswith(PHASE)]
         table = groups.first().drop(columns="seconds")
         table[phases] = groups[phases].mean()
         mean, margin = groups.seconds.mean(), groups.seconds.agg(lambda s: verdict.margin(s.to_numpy()))
         table = table.assign(samples=groups.size(), mean=mean, low=mean / margin, high=mean * margin)
-        return table.assign(rate=table.work / mean).reset_index()
+        return table.assign(rate=table.work / mean, noisy=margin > verdict.NOISY).reset_index()
 
     @cached_property
     def contest(self) -> dict[str, Array]:
@@ -65,7 +72,7 @@ class Comparison:
         """The candidate with the lowest mean time, whether or not its lead is real."""
         return next(iter(self.contest))
 
-    @property
+    @cached_property
     def leaders(self) -> list[str]:
         """The fastest candidate, and those that it does not really beat."""
         return [name for name in self.contest if not self.gap(self.fastest, name).real]

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from labkit.measure import verdict
 from labkit.measure.candidate import Candidate, output_for
 
 MIN_SAMPLES = 3
@@ -61,6 +63,9 @@ class Trial:
             self._time(1)  # win back the caches from the last candidate, and wake this one's threads
         self.samples.append({name: seconds / self.calls for name, seconds in self._time(self.calls).items()})
 
+    def is_steady(self) -> bool:
+        return verdict.margin(np.array([sum(phases.values()) for phases in self.samples])) <= verdict.STEADY
+
     def _time(self, calls: int) -> dict[str, float]:
         if self.result is not None:
             self.result.fill(0)
@@ -82,14 +87,20 @@ class Trial:
 
 
 def interleave(trials: Sequence[Trial], repeats: int, budget: float) -> None:
-    """Sample every trial once a round, in shuffled order, so that a drifting machine treats all alike."""
+    """Sample every trial once a round, in shuffled order, so that a drifting machine treats all alike.
+
+    There are `repeats` rounds, or up to three times as many while any trial is unsteady, as `budget` allows.
+    """
+    repeats = max(repeats, MIN_SAMPLES)
     order, shuffle = list(trials), random.Random(0).shuffle
     with _no_garbage_collection():
         for trial in trials:
             with _settling():
                 trial.warm_up()
         start = time.perf_counter()
-        for done in range(max(repeats, MIN_SAMPLES)):
+        for done in range(3 * repeats):
+            if done >= repeats and all(trial.is_steady() for trial in trials):
+                break
             if done >= MIN_SAMPLES and (time.perf_counter() - start) * (done + 1) / done > budget:
                 break
             shuffle(order)

@@ -10,6 +10,7 @@ from labkit.runtime.jit import Array
 ALPHA = 0.05
 LEAST_GAP = 1.03
 PLAIN_GAP = 2.0
+STEADY, NOISY = 1.05, 1.10  # margins: past the first, take more samples; past the second, say so
 
 
 class Gap(NamedTuple):

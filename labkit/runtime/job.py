@@ -1,9 +1,10 @@
 """A kernel with its arguments and its range of work, ready for a team."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,16 @@ from labkit.runtime.jit import Array, Kernel, Span, kernel
 from labkit.runtime.team import DYNAMIC, STATIC, Team, share_out, team
 
 SCHEDULES = {"static": STATIC, "dynamic": DYNAMIC}
+
+
+class Turn(NamedTuple):
+    """One span of a job: the thread that did it, and when, in seconds from the job's start."""
+
+    thread: int
+    start: int
+    stop: int
+    began: float
+    ended: float
 
 
 @dataclass(frozen=True)
@@ -32,12 +43,19 @@ class Job:
         plan = team(threads), SCHEDULES[schedule], self.count, self.chunk
         _repeated(self.kernel)(times, *plan, *self.arguments)
 
-    def owners(self, threads: int, schedule: str) -> Array:
-        """Do the job, and tell which thread did each item. Threads are numbered by their first item."""
-        ids = np.zeros(self.count, np.int64)
-        Job(_signed(self.kernel), (ids, self.arguments), self.count, self.chunk).run(threads, schedule)
-        _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
-        return first.argsort().argsort()[inverse]
+    def timeline(self, threads: int, schedule: str) -> list[Turn]:
+        """Do the job, and tell who did each span and when. The caller is thread 0."""
+        log = np.zeros((self.count, 4), np.int64)
+        logged = Job(_logged(self.kernel), (log, self.arguments), self.count, self.chunk)
+        logged.run(threads, schedule, times=2)  # the first wakes the team, and the second overwrites its log
+        starts = np.flatnonzero(log[:, 0]).tolist()
+        numbers, zero = {threading.get_ident(): 0}, log[starts, 2].min()
+        return [
+            Turn(
+                numbers.setdefault(who, len(numbers)), start, stop, (began - zero) / 1e9, (ended - zero) / 1e9
+            )
+            for start, (stop, who, began, ended) in zip(starts, log[starts].tolist(), strict=True)
+        ]
 
 
 Phases: TypeAlias = Mapping[str, Job]  # named jobs, done in order
@@ -55,10 +73,11 @@ def _repeated(work: Kernel) -> Kernel:
 
 
 @cache
-def _signed(work: Kernel) -> Kernel:
+def _logged(work: Kernel) -> Kernel:
     @kernel
-    def sign_and_work(ids: Array, arguments: tuple[Any, ...], span: Span) -> None:
-        ids[span[0] : span[1]] = native.thread_id()
+    def work_and_log(log: Array, arguments: tuple[Any, ...], span: Span) -> None:
+        began = native.clock()
         work(*arguments, span)
+        log[span[0]] = span[1], native.thread_id(), began, native.clock()
 
-    return sign_and_work
+    return work_and_log

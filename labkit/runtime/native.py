@@ -1,5 +1,6 @@
 """What the thread team needs and Python cannot say: atomic words, locks without the GIL, calls by address."""
 
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -81,6 +82,20 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
         return types.int64(types.StarArgTuple.from_types([types.int64] * len(values))), emit
 
     return call
+
+
+@intrinsic
+def clock(typing: Any) -> Any:
+    """`time.perf_counter_ns()`, which older Pythons return and newer ones write through a pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if sys.version_info < (3, 13):
+            return _call_by_name(builder, "_PyTime_GetPerfCounter", WORD, [])
+        now = cgutils.alloca_once(builder, WORD)
+        _call_by_name(builder, "PyTime_PerfCounterRaw", INT, [now])
+        return builder.load(now)
+
+    return types.int64(), emit
 
 
 thread_id = _python_api("PyThread_get_thread_ident", WORD)

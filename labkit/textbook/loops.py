@@ -1,8 +1,8 @@
-"""Index ranges that do not stand in the compiler's way."""
+"""Index ranges that do not stand in the compiler's way, and the empty loop."""
 
 import numpy as np
 
-from labkit.runtime.jit import inlined
+from labkit.runtime.jit import Matrix, Span, inlined, kernel
 
 
 @inlined
@@ -18,3 +18,8 @@ def within(start: int, length: int, limit: int) -> range:
 def unsigned(start: int, stop: int) -> range:
     """range(start, stop), unsigned for the same reason."""
     return range(np.uint64(start), np.uint64(stop))
+
+
+@kernel
+def idle(out: Matrix, rows: Span) -> None:
+    """No loop at all: its time is what it costs to start a team and wait for it."""

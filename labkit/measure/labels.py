@@ -1,0 +1,26 @@
+"""A variant is labelled by its kernel and the settings that vary: "blocked (tile 8, 2 threads)"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def describe(setting: str, value: Any) -> str:
+    """A setting in words."""
+    if setting == "threads":
+        return f"{value:g} thread{'s' * (value != 1)}"
+    if setting == "simd":
+        return "SIMD" if value else "no SIMD"
+    if setting == "schedule":
+        return value
+    return f"{setting} {value:g}" if isinstance(value, float) else f"{setting} {value}"
+
+
+def label(kernel: str, settings: Mapping[str, Any]) -> str:
+    words = [describe(setting, value) for setting, value in settings.items()]
+    return f"{kernel} ({', '.join(words)})" if words else kernel
+
+
+def without(name: str, setting: str, value: Any) -> str:
+    """The label `name`, less one of its settings."""
+    words = describe(setting, value)
+    return name.replace(f" ({words})", "").replace(f"({words}, ", "(").replace(f", {words}", "")
