@@ -7,7 +7,7 @@ from typing import Any
 def describe(setting: str, value: Any) -> str:
     """A setting in words."""
     if setting == "threads":
-        return f"{value:g} thread{'s' * (value != 1)}"
+        return "1 thread" if value == 1 else f"{value:g} threads"
     if setting == "simd":
         return "SIMD" if value else "no SIMD"
     if setting == "schedule":

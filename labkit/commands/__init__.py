@@ -1,0 +1,1 @@
+"""The subcommands of `labkit`: each module adds its own to the parser."""

@@ -1,0 +1,251 @@
+"""The cases that the questions time: seeded operands of the chosen sizes, and then the user's files.
+
+Every expected result is worked out in float64 by NumPy or SciPy, never by one of labkit's kernels.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from labkit.inputs import generate, images
+from labkit.inputs.bsr import BSR
+from labkit.measure.compare import Case
+from labkit.report import peers, sizes, text
+from labkit.report.supply import DENSE, IMAGE, SPARSE, Supply
+from labkit.runtime.jit import Matrix
+from labkit.textbook import border, filters
+
+DTYPES = ("int32", "float32", "float64")
+PATTERNS = {
+    "scattered": generate.scattered,
+    "clustered": generate.clustered,
+    "even": generate.scattered,
+    "skewed": generate.skewed,
+}
+PARTNER_COLUMNS = 128
+
+# A question makes about 30 calls on a case, at about 10⁹ multiply-adds a second for the slower loops.
+SECONDS_PER_WORK, MAX_SECONDS, MAX_BYTES = 30 / 1e9, 600, 1 << 30
+
+
+def products(
+    chosen: Any, dtype: str, supply: Supply | None = None, levels: Sequence[str] | None = None
+) -> list[Case]:
+    """C = A B. A dense file joins if its product's footprint lies in one of the memory `levels`, or in any."""
+    supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
+    for m, k, n in sizes.shapes(chosen, 3, 3 * itemsize, supply.quick):
+        name = sizes.name((m, k, n))
+        if _affordable(supply, name, m * k * n, (m * k + k * n + m * n) * itemsize):
+            a, b = supply.generated(generate.dense, m, k), supply.generated(generate.dense, k, n, seed=1)
+            cases.append(_product(name, a, b, dtype))
+    files = dict(supply.files(DENSE))
+    for name, a in files.items():
+        b = _partner(a, {name: a} | files, supply)
+        (m, k), n = a.shape, b.shape[1]
+        footprint = (m * k + k * n + m * n) * itemsize
+        if (not levels or sizes.level(footprint) in levels) and _affordable(
+            supply, name, m * k * n, footprint
+        ):
+            cases.append(_given(_product(name, a, b, dtype), supply))
+    return _some(cases, supply)
+
+
+def transposes(chosen: Any, dtype: str, supply: Supply | None = None) -> list[Case]:
+    """T = Aᵀ, whose work is counted in elements."""
+    supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
+
+    def case(name: str, a: Matrix) -> Case:
+        a = np.ascontiguousarray(a, _holding(dtype, a))
+        facts = _facts(a.dtype, 2 * a.nbytes, a.shape) | {"unit": "elements"}
+        return Case(name, (a,), a.T, a.size, peers.of_transpose(), facts)
+
+    for shape in sizes.shapes(chosen, 2, 2 * itemsize, supply.quick):
+        if _affordable(supply, sizes.name(shape), 0, 2 * math.prod(shape) * itemsize):
+            cases.append(case(sizes.name(shape), supply.generated(generate.dense, *shape)))
+    for name, a in supply.files(DENSE):
+        if _affordable(supply, name, 0, 2 * a.nbytes):
+            cases.append(_given(case(name, a), supply))
+    return _some(cases, supply)
+
+
+def sparse_products(
+    chosen: Any, densities: Any, patterns: Iterable[str], dtype: str, supply: Supply | None = None
+) -> list[Case]:
+    """C = A B, with A sparse and n × n, and B n × n/2. Only multiply-adds by non-zeros count as work."""
+    supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
+    pairs = {"medium": 2 * itemsize, "large": itemsize}  # A may be next to nothing, or as large as if dense
+    for size in chosen if isinstance(chosen, list | tuple) else [chosen]:
+        if size in ("medium", "large") and not supply.quick:  # the course's sizes are powers of two
+            size = sizes.named_sides(pairs[size])[f"{size} pair"][1]
+        for m, k in sizes.shapes([size], 2, 2 * itemsize, supply.quick):
+            n, side = max(k // 2, 1), sizes.name((m, k))
+            if not _affordable(supply, side, m * k * n // 10, (m * k + k * n + m * n) * itemsize):
+                continue
+            b = supply.generated(generate.dense, k, n, seed=1)
+            for pattern, density in ((p, d) for p in patterns for d in np.atleast_1d(densities).tolist()):
+                a = supply.generated(PATTERNS[pattern], m, k, density)
+                case = _product(f"{100 * density:g}% {pattern} {side}", a, b, dtype)
+                facts = {"pattern": pattern, "family": f"{pattern}, {side}", "density": density}
+                cases.append(replace(case, facts=facts | dict(case.facts)))
+    partners = dict(supply.files(DENSE))
+    for name, a in supply.files(SPARSE):
+        stored = min(a.nnz * 16**2, math.prod(a.shape))  # at worst, in the largest blocks
+        footprint = (stored + sum(a.shape) * PARTNER_COLUMNS) * itemsize
+        if not a.nnz:
+            supply.skip(name, "it has no non-zeros, so there is no work to time")
+        elif _affordable(supply, name, stored * PARTNER_COLUMNS // 10, footprint):
+            cases.append(_given(_product(name, a, _partner(a, partners, supply), dtype), supply))
+    return _some(list({case.name: case for case in cases}.values()), supply)
+
+
+def filterings(
+    chosen: Any,
+    name: str,
+    widths: Any,
+    mode: str,
+    dtype: str,
+    supply: Supply | None = None,
+    patches: bool = False,
+) -> list[Case]:
+    """A named filter on a photograph, mirrored or cut to each size, with grey levels from 0 to 255.
+
+    With `patches`, a case is left out if im2col's matrix would be too large.
+    """
+    supply, itemsize, photograph, cases = supply or Supply(), _itemsize(dtype), images.photograph(), []
+    border.mode_number(mode)
+    pictures = {
+        sizes.name((h, w)): np.pad(
+            photograph[:h, :w], [(0, max(h - 600, 0)), (0, max(w - 512, 0))], "symmetric"
+        )
+        for h, w in sizes.shapes(chosen, 2, 2 * itemsize, supply.quick)
+        if _affordable(supply, sizes.name((h, w)), 0, 2 * h * w * itemsize)
+    }
+    files = dict(supply.files(IMAGE))
+    for width in np.atleast_1d(widths).tolist():
+        weights = filters.named(name, width)
+        if dtype == "int32" and weights.dtype.kind == "f":
+            weights = np.round(256 * weights)
+        for source, picture in (pictures | files).items():
+            image = np.round(255 * picture).astype(dtype)
+            if mode == "valid" and min(image.shape) < width:
+                supply.skip(source, f"it is smaller than the {width} × {width} filter, which crops it away")
+                continue
+            if patches and not _affordable(supply, source, 0, image.nbytes * weights.size):
+                continue
+            expect = peers.scipy_correlate(image.astype(float), weights, mode)
+            facts = _facts(dtype, 2 * image.nbytes, image.shape) | {"filter": f"{width}×{width}"}
+            label = source if np.size(widths) == 1 else f"{width}×{width} on {source}"
+            args = image, weights.astype(dtype), mode
+            case = Case(
+                label, args, expect.astype(dtype), expect.size * weights.size, peers.of_filter(), facts
+            )
+            cases.append(_given(case, supply, source) if source in files else case)
+    return _some(cases, supply)
+
+
+def focus(cases: Iterable[Case]) -> Case:
+    """The case to explain, without its marks: the largest seeded one, and not a power of two if avoidable."""
+    best = max(cases, key=lambda case: (not case.facts["file"], not _power_of_two(case), case.work))
+    return replace(best, marks={})
+
+
+def largest(cases: Sequence[Case]) -> list[Case]:
+    """The seeded cases that share the largest shape; or, if there are none, the largest file."""
+    shape = max(cases, key=lambda case: (not case.facts["file"], case.expect.size)).expect.shape
+    same = [case for case in cases if case.expect.shape == shape]
+    return [case for case in same if not case.facts["file"]] or same[:1]
+
+
+def pair(cases: Sequence[Case]) -> list[Case]:
+    """The largest power-of-two case that has a neighbour within 5%, after that neighbour; or nothing."""
+    pairs = [
+        [near, exact]
+        for exact in cases
+        for near in cases
+        if _power_of_two(exact)
+        and not _power_of_two(near)
+        and not (near.facts["file"] or exact.facts["file"])
+        if np.allclose(near.expect.shape, exact.expect.shape, rtol=0.05)
+        and 0.85 < near.work / exact.work < 1.16  # type: ignore[operator]
+    ]
+    return max(pairs, key=lambda cases: cases[1].work or 0, default=[])
+
+
+def _power_of_two(case: Case) -> bool:
+    return case.expect.shape[1].bit_count() == 1
+
+
+def _product(name: str, a: Matrix | BSR, b: Matrix, dtype: str) -> Case:
+    exact = (a.to_scipy() if isinstance(a, BSR) else a).astype(float)
+    with np.errstate(invalid="ignore", over="ignore"):
+        expect, bound = exact @ b.astype(float), (abs(exact) @ abs(b.astype(float))).max()
+    values = a.blocks if isinstance(a, BSR) else a
+    kind = _holding(dtype, values, b, bound=bound)
+    footprint = (values.size + b.size + expect.size) * kind.itemsize
+    facts, b = _facts(kind, footprint, (*a.shape, b.shape[1])), np.ascontiguousarray(b, kind)
+    if not isinstance(a, BSR):
+        work = a.size * b.shape[1]
+        args = np.ascontiguousarray(a, kind), b
+        return Case(name, args, expect.astype(kind), work, peers.of_product(kind, bound, work), facts)
+    a = a.astype(kind)
+    without = [peers.DENSE_GEMM] if math.prod(a.shape) > peers.DENSE_LIMIT else []
+    marks = peers.of_sparse_product(a, bound)
+    return Case(name, (a, b), expect.astype(kind), a.nnz * b.shape[1], marks, facts, without)
+
+
+def _holding(dtype: str, *arrays: Matrix, bound: float = 0) -> np.dtype[Any]:
+    """`dtype` if it holds these values and sums up to `bound`, or else float64: a file keeps its values."""
+    limit = float(np.iinfo(dtype).max if dtype == "int32" else np.finfo(dtype).max)
+    in_range = bound <= limit and all(abs(x.astype(float)).max(initial=0) <= limit for x in arrays)
+    holds = in_range and (dtype != "int32" or all((x == np.round(x)).all() for x in arrays))
+    return np.dtype(dtype if holds else float)
+
+
+def _partner(a: Matrix | BSR, files: dict[str, Matrix], supply: Supply) -> Matrix:
+    """The first finite dense file that A can multiply, or else a seeded matrix."""
+    rows = a.shape[1]
+    matches = (b for b in files.values() if len(b) == rows and np.isfinite(b).all())
+    b = next(matches, None)
+    return supply.generated(generate.dense, rows, min(*a.shape, PARTNER_COLUMNS), seed=1) if b is None else b
+
+
+def _facts(dtype: Any, footprint: int, shape: tuple[int, ...]) -> dict[str, Any]:
+    return {
+        "file": False,
+        "shape": "×".join(map(str, shape)),
+        "dtype": str(dtype),
+        "bytes": footprint,
+        "level": sizes.level(footprint),
+        "unit": "multiply-adds",
+    }
+
+
+def _given(case: Case, supply: Supply, name: str | None = None) -> Case:
+    supply.use(name or case.name)
+    return replace(case, facts={**case.facts, "file": True})
+
+
+def _affordable(supply: Supply, name: str, work: int, footprint: int) -> bool:
+    if work * SECONDS_PER_WORK > MAX_SECONDS:
+        supply.skip(name, f"the textbook loops would take about {text.duration(work * SECONDS_PER_WORK)}")
+    elif footprint > MAX_BYTES:
+        supply.skip(
+            name, f"its operands would take {text.size(footprint)}; the limit is {text.size(MAX_BYTES)}"
+        )
+    return work * SECONDS_PER_WORK <= MAX_SECONDS and footprint <= MAX_BYTES
+
+
+def _some(cases: list[Case], supply: Supply) -> list[Case]:
+    if not cases:
+        reasons = [f"{name}: {note['skipped']}" for name, note in supply.notes.items() if "skipped" in note]
+        raise ValueError("there is nothing to time" + "".join(f"; {reason}" for reason in reasons))
+    return cases
+
+
+def _itemsize(dtype: str) -> int:
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype must be {text.listed(DTYPES, 'or')}, not {dtype!r}")
+    return np.dtype(dtype).itemsize

@@ -1,0 +1,101 @@
+"""A notebook's finished run as it is stored in data/results/, and whether it still describes the lab."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from labkit.inputs.files import atomic_write, blaming
+from labkit.measure import machine
+from labkit.report import supply
+from labkit.report.lab import Notebook, conformed, digest
+
+FORMAT = 1
+CHANGES = {
+    "package": "labkit's code has changed",
+    "machine": "it was measured on another machine, installation or copy of the lab",
+    "inputs": "its input files have changed",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that the report needs from one notebook. docs/results.md describes each field."""
+
+    finished: str
+    parameters: dict[str, Any]
+    defaults: dict[str, Any]
+    overrides: dict[str, Any]
+    machine: dict[str, Any]
+    digests: dict[str, str]
+    cells: dict[str, str]
+    files: dict[str, dict[str, str]]
+    answer: str
+    outputs: dict[str, list[dict[str, str]]]
+    format: int = FORMAT
+
+    @property
+    def quick(self) -> bool:
+        return bool(self.parameters.get("quick"))
+
+    def save(self, notebook: Notebook, tables: Mapping[str, Any]) -> Path:
+        """Write each DataFrame as CSV, then the run. All are whole on disk before any replaces an old file."""
+        path = _path(notebook)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as files:
+            record = files.enter_context(atomic_write(path))
+            record.write_text(json.dumps(asdict(self), indent=1, ensure_ascii=False) + "\n", "utf-8")
+            for name, table in tables.items():
+                suffix = ".csv" if name == "samples" else f".{name}.csv"
+                table.to_csv(files.enter_context(atomic_write(path.with_suffix(suffix))), index=False)
+        return path
+
+    @classmethod
+    def load(cls, notebook: Notebook) -> "Run | None":
+        path = _path(notebook)
+        if not path.exists():
+            return None
+        with blaming(path):
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > FORMAT:
+                raise ValueError("it was written by a later version of labkit")
+            return cls(**fields)
+
+    def staleness(self, notebook: Notebook) -> list[str]:
+        """The reasons why running `notebook` again, with the same parameters, would be another experiment."""
+        now = digests(notebook, self.parameters)
+        reasons = [reason for name, reason in CHANGES.items() if self.digests[name] != now[name]]
+        aside = {cell.id for cell in notebook.node.cells} - notebook.experiment.keys()
+        ran = [code for cell, code in self.cells.items() if cell not in aside]
+        if ran != [digest(code) for code in notebook.experiment.values()]:
+            reasons.insert(0, "the notebook's code cells are not those that ran, in that order")
+        return reasons
+
+    def is_current(self, notebook: Notebook, overrides: Mapping[str, Any]) -> bool:
+        """Whether this is the run that `notebook` would make with these parameters."""
+        same = self.defaults | self.overrides == self.defaults | dict(overrides)
+        return same and not self.staleness(notebook)
+
+
+def digests(notebook: Notebook, parameters: Mapping[str, Any]) -> dict[str, str]:
+    """Fingerprints of what a result depends on, besides its notebook's code."""
+    inputs = conformed(parameters.get("inputs", []), [])
+    return {
+        "package": _package_digest(),
+        "machine": digest([machine.describe(), notebook.lab.identity]),
+        "parameters": digest(parameters),
+        "inputs": digest(supply.fingerprints(notebook.lab.root, inputs)),
+    }
+
+
+@cache
+def _package_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest([source.read_text("utf-8") for source in sources])
+
+
+def _path(notebook: Notebook) -> Path:
+    return notebook.lab.data / "results" / f"{notebook.name}.json"

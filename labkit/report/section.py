@@ -1,0 +1,114 @@
+"""A notebook's part of the report: its prose as it is now, with the outputs of its last run."""
+
+import base64
+import re
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import nbformat
+from nbconvert import MarkdownExporter
+
+from labkit.report import text
+from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Lab, Notebook, tagged
+from labkit.report.runs import Run
+
+_FENCE_OR_HEADING = re.compile(r"^(```|~~~).*?^\1|^(#{1,5} )", re.MULTILINE | re.DOTALL)
+_LOCAL_IMAGE = re.compile(r"""(!\[[^\]]*\]\(<?|<img [^>]*src=["'])(?![a-z]+:|/)""")
+
+
+@dataclass
+class Section:
+    """One notebook's part of the report."""
+
+    notebook: Notebook
+    run: Run | None
+    plots: dict[str, bytes] = field(default_factory=dict)  # by their names in plots/
+
+    def __post_init__(self) -> None:
+        self.stale = self.run.staleness(self.notebook) if self.run else []
+        self.missing = not self.run and bool(self.notebook.experiment)
+        self._numbers = {"Figure": count(1), "Table": count(1)}
+        self.markdown = self._export()
+        self.title = self.markdown.partition("\n")[0].removeprefix("## ")
+
+    def _export(self) -> str:
+        cells = []
+        for cell in self.notebook.node.cells:
+            if tagged(cell, NOTEBOOK_ONLY, EXPLORE):
+                continue
+            if cell.cell_type == "markdown":
+                cells.append(self._prose(cell))
+            elif cell.cell_type == "code" and self.run:
+                blocks = [self._parameters(self.run)] if tagged(cell, PARAMETERS) else []
+                blocks += map(self._output, self.run.outputs.get(cell.id, []))
+                cells += map(nbformat.v4.new_markdown_cell, blocks)
+        body, _ = MarkdownExporter().from_notebook_node(nbformat.v4.new_notebook(cells=cells))
+        body = (
+            body.strip()
+            if body.strip().startswith("## ")
+            else f"## {text.escape(self.notebook.name)}\n\n{body}"
+        )
+        heading, _, rest = body.partition("\n")
+        return text.joined(heading, self._notice(), rest.strip(), by="\n\n")
+
+    def _prose(self, cell: Any) -> Any:
+        """A Markdown cell with its headings one level down, and its pictures where the report finds them."""
+        folder = self.notebook.path.parent.relative_to(self.notebook.lab.root).as_posix()
+        source = _FENCE_OR_HEADING.sub(lambda found: text.when(found[2], "#") + found[0], cell.source)
+        source = _LOCAL_IMAGE.sub(lambda found: f"{found[0]}{folder}/", source)
+        for name, formats in cell.get("attachments", {}).items():
+            path = self._plot(Path(name).suffix, base64.b64decode(next(iter(formats.values()))))
+            source = source.replace(f"attachment:{name}", path).replace(f"attachment:{quote(name)}", path)
+        return nbformat.v4.new_markdown_cell(source)
+
+    def _output(self, output: dict[str, str]) -> str:
+        if "markdown" in output:
+            return output["markdown"]
+        kind = "Figure" if "svg" in output else "Table"
+        prefix = "A" if self.notebook.is_appendix else self.notebook.label[1:]
+        name = f"{kind} {prefix}.{next(self._numbers[kind])}"
+        caption = f"*{name}. {output['caption']}".strip() + "*"
+        if kind == "Table":
+            return f"{caption}\n\n{output['table']}"
+        return f"![{name}]({self._plot('.svg', output['svg'].encode())})\n\n{caption}"
+
+    def _plot(self, suffix: str, contents: bytes) -> str:
+        name = f"{self.notebook.name.replace('/', '_')}-{len(self.plots) + 1}{suffix}"
+        self.plots[name] = contents
+        return f"plots/{quote(name)}"
+
+    def _parameters(self, run: Run) -> str:
+        shown = {name: value for name, value in run.parameters.items() if name not in ("inputs", "quick")}
+        values = [f"{name} = {_plain(value)}" for name, value in shown.items()]
+        used = sum("used" in note for note in run.files.values())
+        if used:
+            values.append(f"and {text.counted(used, 'input file')}")
+        return f"**Parameters.** {text.escape('; '.join(values))}. Run on {run.finished[:10]}."
+
+    def _notice(self) -> str:
+        again = f"`labkit run {self.notebook.short_name}`"
+        if self.missing:
+            return f"> **Not run.** There are no results yet: {again} makes them."
+        notices = (
+            [f"> **Stale.** Since this run, {text.listed(self.stale)}. {again} renews it."]
+            if self.stale
+            else []
+        )
+        if self.run and self.run.quick:
+            notices.append("> **Quick run.** Small sizes and few samples: a rehearsal, not an answer.")
+        return "\n\n".join(notices)
+
+
+def sections(lab: Lab) -> list[Section]:
+    """Every question, and those notebooks of beyond/ that have been run."""
+    runs = {notebook: Run.load(notebook) for notebook in lab.questions() + lab.appendices()}
+    return [Section(notebook, run) for notebook, run in runs.items() if run or not notebook.is_appendix]
+
+
+def _plain(value: Any, nested: bool = False) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return (" × " if nested else ", ").join(_plain(item, nested=True) for item in value)
