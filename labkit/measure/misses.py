@@ -78,6 +78,7 @@ def access_maps(
         raise ValueError(f"until must be a share of the run, from 0 to 1, not {until!r}")
     levels = checked_caches(caches)
     program, _ = _program(kernel, args, expect, None, levels)
+    program.load()
     l1 = Level(levels[0], program.size)
     if warm:
         l1.feed(_whole_trace(program))

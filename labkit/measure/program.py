@@ -50,6 +50,7 @@ def calls_of(kernel: Kernel | Candidate, args: tuple[Any, ...], expect: Any) -> 
 def _row_count(kernel: Kernel, args: tuple[Any, ...]) -> int:
     """How many rows there are: the first that does not exist is the first to index beyond an array."""
     program = Program({"": Call(kernel, args)}, 64)
+    program.load()
     limit = max((side for array in program.arrays.values() for side in array.shape), default=0) + 1
 
     def overruns(row: int) -> bool:
@@ -95,16 +96,26 @@ class Program:
             low, high = self.bounds(name)
             start, end = start if low < end else low, max(end, high)
             self.regions.setdefault(start, []).append(name)
-        self.reset()
 
-    def reset(self) -> None:
+    def load(self) -> None:
+        """Fill the copies, which start as zeros, with the originals' values."""
         for name, array in self.arrays.items():
             array[...] = self._originals[name]
 
     def run(self, call: Call, consume: Callable[[Array, Array], None]) -> bool:
         """Feed a call's addresses and sites to `consume`. Returns False if that had Enough before the end."""
+
+        def relay(pointers: Array, sites: Array) -> None:
+            addresses = pointers - self._origin
+            if addresses.view(np.uint64).max(initial=0) >= self.size:
+                raise ValueError(
+                    f"the cache model cannot follow {call.kernel.__name__} outside its arrays, as into the "
+                    "hidden copy made by an assignment between overlapping slices: loop over the elements"
+                )
+            consume(addresses, sites)
+
         with contextlib.suppress(Enough):
-            trace(*call, lambda addresses, sites: consume(addresses - self._origin, sites))
+            trace(*call, relay)
             return True
         return False
 

@@ -29,24 +29,29 @@ class Sample(NamedTuple):
 def count(program: Program, caches: list[Cache], warm: bool, sample: bool) -> tuple[Array, float]:
     """`counts[level, region, kind]` for one run, and the share of its accesses that was simulated."""
     calls = program.calls
-    if len(calls) > 1 and sample:  # a phase that is cut short must not leave the next to follow wrong data
-        sample = all(_dry_census(call) is not None for call in calls)
+    censuses = [_dry_census(call) for call in calls]
+    if any(totals is None for totals in censuses):  # otherwise the arrays' values do not matter
+        program.load()
+        sample = sample and len(calls) == 1  # a phase cut short would leave the next to follow wrong values
     hierarchy = Hierarchy(caches, np.array(list(program.regions), np.int64), program.size)
-    effort = EFFORT / len(calls) if sample else math.inf
-    samples = [_simulate(program, call, hierarchy, effort) for call in calls]
+    samples = []
+    for phases_left, call in zip(range(len(calls), 0, -1), calls, strict=True):
+        effort = max(EFFORT - hierarchy.effort, 0) / phases_left if sample else math.inf
+        samples.append(_simulate(program, call, hierarchy, effort))
     if all(s.complete for s in samples):
         if warm:
             samples = [_simulate(program, call, hierarchy, math.inf) for call in calls]
         return np.sum([s.counts for s in samples], axis=0), 1.0
 
     counts = hierarchy.counts.astype(float)
-    for call, s in zip(calls, samples, strict=True):
+    for call, s, totals in zip(calls, samples, censuses, strict=True):
         if not s.complete:
-            totals = _census(program, call)
+            if totals is None:
+                program.load()
+                totals = census(*call, dry=False)
             remaining = totals.sum() - s.counts[0, :, ACCESSES].sum()
             unlike = np.maximum(totals - s.sites - remaining * s.late_sites / s.late_sites.sum(), 0).sum()
             if unlike > UNLIKE * max(remaining, totals.sum() / 4):
-                program.reset()
                 return count(program, caches, warm, sample=False)
             counts += s.late_counts * (remaining / s.late_counts[0, :, ACCESSES].sum())
     _settle_first_touches(counts, hierarchy.counts, program, caches, warm)
@@ -79,13 +84,6 @@ def _dry_census(call: Call) -> Array | None:
         return census(*call, dry=True)
     except Steered:
         return None
-
-
-def _census(program: Program, call: Call) -> Array:
-    if (totals := _dry_census(call)) is not None:
-        return totals
-    program.reset()
-    return census(*call, dry=False)
 
 
 def _settle_first_touches(

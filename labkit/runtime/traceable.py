@@ -13,7 +13,7 @@ ATTRIBUTES = {"shape", "ndim", "size", "strides", "dtype", "itemsize", "nbytes",
 FUNCTIONS = {len, enumerate, zip, "array.reshape"}
 INDEXING = {"getitem", "static_getitem"}
 INDICES = (types.Integer, types.SliceType, types.EllipsisType, types.NoneType)
-CONTAINERS = (types.List, types.Set, types.ListType, types.DictType, types.Generator, types.CPointer)
+CONTAINERS = (types.List, types.Set, types.ListType, types.DictType, types.Generator, types.ClassInstanceType)
 
 
 def check(function: Any, typemap: Any) -> None:
@@ -32,7 +32,8 @@ def is_steered(function: Any, typemap: Any) -> bool:
     """Whether a value read from an array may reach a branch or an index. In a helper, we assume so."""
     values: set[str] = set()  # variables that hold, or depend on, elements
     steering: set[str] = set()
-    for _ in range(sum(1 for _ in _statements(function))):
+    known = -1
+    while len(values) > known:
         known = len(values)
         for statement in _statements(function):
             inputs = {variable.name for variable in _inputs(statement)}
@@ -42,14 +43,13 @@ def is_steered(function: Any, typemap: Any) -> bool:
                 steering |= inputs
             elif index := _index(statement):
                 steering.add(index.name)
-            if operation == "call" and arrays and _is_helper(typemap[statement.value.func.name]):
+            to_helper = operation == "call" and _is_helper(typemap[statement.value.func.name])
+            if to_helper and (arrays or inputs & values):
                 return True
             if isinstance(statement, ir.Assign):
                 reads = arrays and operation in (*INDEXING, "iternext", "exhaust_iter")
                 if inputs & values or (reads and not isinstance(typemap[statement.target.name], types.Array)):
                     values.add(statement.target.name)
-        if len(values) == known:
-            break
     return bool(values & steering)
 
 
@@ -72,8 +72,8 @@ def _unfollowed(statement: Any, function: Any, typemap: Any) -> str | None:
     if not isinstance(value, ir.Expr) or value.op in OPERATIONS | INDEXING:
         return None
     if value.op == "getattr":
-        of_array = isinstance(typemap[value.value.name], types.BaseNamedTuple)
-        return None if of_array or value.attr in ATTRIBUTES else f".{value.attr}"
+        is_field = isinstance(typemap[value.value.name], types.BaseNamedTuple)
+        return None if is_field or value.attr in ATTRIBUTES else f".{value.attr}"
     if value.op == "call":
         callee = typemap[value.func.name]
         key = getattr(callee, "typing_key", callee)

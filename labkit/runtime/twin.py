@@ -17,7 +17,7 @@ class Twin(lowering.Lower):
     options: ClassVar[dict[str, Any]] = {}  # compiler options that replace the original's
 
     @classmethod
-    def of(cls, kernel: Kernel) -> Kernel:
+    def of(cls: Any, kernel: Kernel) -> Kernel:
         """This kind of twin of `kernel`: it has the same parameters, and a name and a cache of its own."""
         if not is_jitted(kernel):
             raise TypeError(f"kernel must be a Numba function (lk.kernel or numba.njit), not {kernel!r}")

@@ -124,10 +124,10 @@ def copy(source, target):
 
 def test_views_of_one_buffer_share_its_lines():
     buffer = np.zeros(64)
-    assert l1(copy, buffer[::2], buffer[1::2]).loc["source, target", ["accesses", "misses"]].tolist() == [
-        64,
-        8,
-    ]
+    table = l1(transpose.naive, buffer.reshape(8, 8), buffer.reshape(8, 8).T)
+    assert table.loc["a, t", ["accesses", "misses"]].tolist() == [128, 8]
+    with pytest.raises(ValueError, match="overlapping slices"):
+        l1(copy, buffer[::2], buffer[1::2])
     assert l1(copy, buffer[7:9], np.zeros(4)[::2]).misses.tolist() == [2, 1]
     assert l1(copy, np.broadcast_to(1.0, 64), buffer).misses.tolist() == [1, 8]
 
@@ -270,3 +270,18 @@ def test_maps_show_when_and_how_each_element_was_used():
     assert not access_maps(gemm.gustavson, *squares(5), warm=True)["b"].misses.any()
     with pytest.raises(ValueError, match="small problems"):
         access_maps(gemm.gustavson, *squares(200))
+
+
+@numba.njit
+def chase(links, out):
+    at = steps = 0
+    while links[at]:
+        links[at], at = 0, links[at]
+        steps += 1
+    out[steps] = 1
+
+
+def test_values_steer_a_kernel_as_they_do_in_a_real_run():
+    links = np.array([2, 0, 3, 1])
+    assert l1(chase, links, np.zeros(4)).accesses.tolist() == [4 + 3 + 3, 1]
+    assert links.tolist() == [2, 0, 3, 1]
