@@ -77,6 +77,8 @@ class Program:
         self._originals: dict[str, Array] = {}
         for phase, call in calls.items():
             self._each_array(call, phase, len(calls), self._originals.setdefault)
+        if not self._originals:
+            raise ValueError("the cache model follows arrays, and there is none among the kernel's arguments")
         places, self.size = _places(self._originals, line)
         self._block = np.zeros(self.size, np.uint8)
         self._origin = self._block.ctypes.data

@@ -49,11 +49,16 @@ def count(program: Program, caches: list[Cache], warm: bool, sample: bool) -> tu
             if totals is None:
                 program.load()
                 totals = census(*call, dry=False)
-            remaining = totals.sum() - s.counts[0, :, ACCESSES].sum()
+            done = s.counts[0, :, ACCESSES].sum()
+            remaining = totals.sum() - done
             unlike = np.maximum(totals - s.sites - remaining * s.late_sites / s.late_sites.sum(), 0).sum()
             if unlike > UNLIKE * max(remaining, totals.sum() / 4):
                 return count(program, caches, warm, sample=False)
-            counts += s.late_counts * (remaining / s.late_counts[0, :, ACCESSES].sum())
+            rates = s.late_counts / s.late_counts[0, :, ACCESSES].sum()
+            counts += rates * remaining
+            if warm:  # an array with no more first touches is in the state in which a second run finds it
+                settled = rates[..., COMPULSORY] == 0
+                counts[settled, COMPULSORY:] += (rates * done - s.counts)[settled, COMPULSORY:]
     _settle_first_touches(counts, hierarchy.counts, program, caches, warm)
     return counts.round(), hierarchy.counts[0, :, ACCESSES].sum() / counts[0, :, ACCESSES].sum()
 
@@ -71,11 +76,8 @@ def _simulate(program: Program, call: Call, hierarchy: Hierarchy, effort: float)
                 raise Enough
 
     complete = program.run(call, consume)
-    (before, _), (halfway, early_sites), (_, sites) = (
-        history[0],
-        history[(len(history) - 1) // 2],
-        history[-1],
-    )
+    before, sites = history[0][0], history[-1][1]
+    halfway, early_sites = history[(len(history) - 1) // 2]
     return Sample(complete, hierarchy.counts - before, hierarchy.counts - halfway, sites, sites - early_sites)
 
 
@@ -98,10 +100,11 @@ def _settle_first_touches(
         if i:
             level[:, ACCESSES] = counts[i - 1, :, COMPULSORY:].sum(axis=1)
         lines = np.array([program.lines(names, cache.line) for names in program.regions.values()])
-        compulsory = np.minimum(lines, counts[0, :, ACCESSES]) * (not warm)
-        surplus = np.maximum(level[:, COMPULSORY] - compulsory, 0)
+        lines, touched = np.minimum(lines, counts[0, :, ACCESSES]), seen[i, :, COMPULSORY]
+        compulsory = 0 if warm else lines
+        surplus = np.maximum(np.maximum(level[:, COMPULSORY], lines * (touched < lines)) - compulsory, 0)
         level[:, COMPULSORY] = compulsory
-        if seen[i, :, COMPULSORY].sum() * cache.line > cache.size:
+        if touched.sum() * cache.line > cache.size and program.size > cache.size * (1 + 1 / cache.ways):
             level[:, CAPACITY] += surplus
         elif program.size > cache.size and surplus.sum() > DOUBT * level[:, COMPULSORY:].sum():
             level[:, CAPACITY:] = np.nan

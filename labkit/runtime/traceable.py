@@ -2,6 +2,7 @@
 
 import linecache
 from collections.abc import Iterator
+from operator import is_, is_not
 from typing import Any
 
 from numba import types
@@ -20,7 +21,7 @@ def check(function: Any, typemap: Any) -> None:
     """Raise ValueError, quoting the line, at the first statement whose accesses would go uncounted."""
     for statement in _statements(function):
         if construct := _unfollowed(statement, function, typemap):
-            name, where = function.func_id.func_name, statement.loc
+            name, where = function.func_id.func.__name__, statement.loc
             source = linecache.getline(where.filename, where.line).strip()
             raise ValueError(
                 f"the cache model cannot follow {construct} in {name}, line {where.line} (`{source}`): "
@@ -79,7 +80,7 @@ def _unfollowed(statement: Any, function: Any, typemap: Any) -> str | None:
         key = getattr(callee, "typing_key", callee)
         followed = _is_helper(callee) or key in FUNCTIONS
         return None if followed else f"{getattr(key, '__name__', key)}()"
-    return "an operator on whole arrays"
+    return None if value.op == "binop" and value.fn in (is_, is_not) else "an operator on whole arrays"
 
 
 def _statements(function: Any) -> Iterator[Any]:

@@ -103,6 +103,8 @@ def total(row, start=0.0):
 @numba.njit(parallel=True)
 def medley(cube, pair, out):
     left, right = pair
+    if out is None:
+        return
     for i in numba.prange(len(cube)):
         out[i] = total(cube[i, :, -1]) + cube[i][0][0] + cube.T[0, 0, i]
     for i, (x, y) in enumerate(zip(left, right)):  # noqa: B905
@@ -148,7 +150,7 @@ UNFOLLOWED = {
 @pytest.mark.parametrize("name", UNFOLLOWED)
 def test_what_cannot_be_followed_is_named(name):
     inner = numba.njit(UNFOLLOWED[name])
-    with pytest.raises(ValueError, match=f"cannot follow .*{name}.* line"):
+    with pytest.raises(ValueError, match=f"cannot follow .*{name} in <lambda>, line"):
         cache_misses(inner, np.zeros(4, int if "indexing" in name else float))
 
 
@@ -203,6 +205,8 @@ def test_bad_calls_are_refused():
         cache_misses(gemm.inner, *squares(2, 2))
     with pytest.raises(ValueError, match="work must be"):
         cache_misses(total, np.ones(3), work=0)
+    with pytest.raises(ValueError, match="none among the kernel's arguments"):
+        cache_misses(total, (1.0, 2.0))
     with pytest.raises(IndexError):
         cache_misses(gemm.inner, *squares(2), (0, 3))
 
@@ -231,6 +235,15 @@ def test_a_sample_stands_for_the_whole(problem, monkeypatch):
     assert part.simulated[0] < 0.5 < whole.simulated[0]
     assert part.accesses[0] == pytest.approx(whole.accesses[0], abs=3)
     assert part.misses.tolist() == pytest.approx(whole.misses.tolist(), rel=0.03)
+
+
+def test_a_warm_sample_knows_that_b_stays_in_the_cache(monkeypatch):
+    monkeypatch.setattr(sampling, "EFFORT", 30_000_000)
+    table = cache_misses(
+        gemm.gustavson, *squares(256), caches=[lk.Cache(320 << 10, 20)], warm=True, by_array=True
+    )
+    assert table.simulated[0] < 0.5
+    assert table.misses.tolist() == pytest.approx([4096, 0, 4096], rel=0.03)
 
 
 def test_a_level_that_the_sample_does_not_fill_is_nan(monkeypatch):
