@@ -1,7 +1,9 @@
 """Facts about this processor: usable cores, caches and SIMD registers."""
 
+import ctypes
 import os
 import platform
+import struct
 import subprocess
 import sys
 from functools import cache
@@ -65,7 +67,7 @@ def cores() -> int:
 def reported_caches() -> tuple[Cache, ...]:
     """One core's data caches as the system reports them, L1 first; empty where it reports fewer than two."""
     try:
-        levels = _darwin_caches() if sys.platform == "darwin" else _linux_caches()
+        levels = {"darwin": _darwin_caches, "win32": _windows_caches}.get(sys.platform, _linux_caches)()
     except (OSError, ValueError):
         return ()
     return tuple(sorted(levels)) if len(levels) >= 2 else ()
@@ -106,6 +108,21 @@ def _darwin_caches() -> list[Cache]:
         for level in ("l1d", "l2", "l3")
     )
     return [Cache(int(size), 8, line) for size in sizes if size not in ("", "0")]
+
+
+def _windows_caches() -> list[Cache]:
+    """Windows lists cores, packages and caches alike, as SYSTEM_LOGICAL_PROCESSOR_INFORMATION records."""
+    records, length = ctypes.create_string_buffer(1 << 16), ctypes.c_uint32(1 << 16)
+    kernel32 = ctypes.windll.kernel32  # type: ignore[attr-defined, unused-ignore]
+    if not kernel32.GetLogicalProcessorInformation(records, ctypes.pointer(length)):
+        return []
+    a_cache, unified_or_data, fully_associative = 2, (0, 2), 0xFF
+    fields = struct.iter_unpack("<Qi4xxBHIi4x", records.raw[: length.value])
+    return [
+        Cache(size, size // line if ways == fully_associative else ways, line)
+        for processors, relation, ways, line, size, kind in fields
+        if processors & 1 and relation == a_cache and kind in unified_or_data and ways and line
+    ]
 
 
 def _sysctl(key: str) -> str:
