@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.inputs.files import PathLike, reading
+from labkit.inputs.files import PathLike, atomic_write, blaming, reading
 from labkit.runtime.jit import Matrix
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".pbm")
@@ -25,6 +25,15 @@ def read_image(path: PathLike) -> Matrix:
             raise ValueError(f"this is not a readable image in any of {', '.join(FORMATS)}") from None
         ImageOps.exif_transpose(image, in_place=True)
         return _deep_grey(image) if image.mode[0] in "IF" else _grey(image)
+
+
+def write_edges(path: PathLike, edges: Matrix) -> None:
+    """Write a boolean image whole, white on black, in the format that the extension names."""
+    from PIL import Image
+
+    mode = {".pbm": "1", ".ppm": "RGB"}.get(Path(path).suffix.lower(), "L")
+    with blaming(path), atomic_write(path) as temporary:
+        Image.fromarray(edges).convert(mode).save(temporary, lossless=True)  # JPEG cannot, and ignores it
 
 
 def photograph() -> Matrix:
