@@ -12,7 +12,7 @@ import numpy as np
 from labkit.runtime import cpu, tile
 from labkit.runtime.jit import Array, Kernel, Span, kernel
 from labkit.runtime.job import Job
-from labkit.runtime.memory import LINE, aligned
+from labkit.runtime.memory import aligned
 from labkit.tuned.gemm import MR, VECTORS
 from labkit.tuned.packing import Format
 
@@ -33,10 +33,9 @@ def compute(number: Any = np.float32, threads: int = 1) -> float:
 def bandwidth(read: int, written: int = 0, threads: int = 1) -> float:
     """Bytes a second, when so many are read and so many others written, in order, again and again."""
     pages = -(-max(read, written, 1) // 4096)
-    source, target = (aligned(size + 8 * STEP, LINE) for size in (read, written))
+    source, target = (aligned([size // 8 + STEP], np.int64) for size in (read, written))
     source.fill(1)
-    words = (array[: len(array) // 8 * 8].view(np.int64) for array in (source, target))
-    return (read + written) / _best_seconds(Job(_stream, (*words, pages), pages), threads)
+    return (read + written) / _best_seconds(Job(_stream, (source, target, pages), pages), threads)
 
 
 def _best_seconds(job: Job, threads: int) -> float:

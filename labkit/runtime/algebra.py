@@ -1,5 +1,6 @@
 """Linear algebra on register tiles: outer products, sums and transposition."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ HAS_QUADS = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cp
 def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], Any]) -> Any:
     def update(typing: Any, acc: Any, a: Any, at: Any, step: Any, row: Any) -> Any:
         def body(e: Emitter, total: Any, data: Any, at: Any, step: Any, vector: Any) -> Any:
-            (x,), addresses = e.rows(vector), e.addresses(a, data, at, step, acc.rows)
-            scales = (e.splat(e.builder.load(address), acc.cols) for address in addresses)
-            return e.tile(multiply_add(e, s, x, t) for s, t in zip(scales, e.rows(total), strict=True))
+            values = map(e.builder.load, e.addresses(a, data, at, step, acc.rows))
+            scales = [e.splat(e.context.cast(e.builder, x, a.dtype, acc.dtype), acc.lanes) for x in values]
+            factors = zip(itertools.product(scales, e.rows(vector)), e.rows(total), strict=True)
+            return e.tile(multiply_add(e, s, x, t) for (s, x), t in factors)
 
         return acc(acc, a, types.intp, types.intp, row), emits(body)
 
@@ -92,7 +94,7 @@ def has_nan(typing: Any, tile: Any) -> Any:
     """Whether any lane is NaN."""
 
     def body(e: Emitter, value: Any) -> Any:
-        found = ir.IntType(tile.cols)(0)
+        found = ir.IntType(tile.lanes)(0)
         for row in e.rows(value) if isinstance(tile.dtype, types.Float) else ():
             found = e.builder.or_(
                 found, e.builder.bitcast(e.builder.fcmp_unordered("uno", row, row), found.type)
@@ -103,21 +105,27 @@ def has_nan(typing: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def transposed(typing: Any, tile: Any) -> Any:
-    """The transpose of a square tile, whose side is a power of two.
+def load_transposed(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
+    """A tile like `like`, whose column j is read from at + j * step. Its sides are powers of two.
 
-    Each round swaps the off-diagonal halves of every square of twice its `size`, in pairs of rows.
+    A wide tile is loaded as squares side by side, which are then transposed all at once.
     """
-    side = tile.rows
+    side = like.rows
+    unit = min(side, 128 // like.dtype.bitwidth)  # shuffles are quickest within 128 bits
 
-    def body(e: Emitter, value: Any) -> Any:
-        rows = e.rows(value)
-        for size in (1 << bit for bit in range(side.bit_length() - 1)):
-            upper = [side + j - size if j & size else j for j in range(side)]
-            lower = [lane + size for lane in upper]
-            rows = [
-                e.shuffle(rows[i & ~size], rows[i | size], lower if i & size else upper) for i in range(side)
-            ]
+    def body(e: Emitter, _: Any, data: Any, at: Any, step: Any) -> Any:
+        piece, lanes = e.vector_type(like.dtype, side), range(like.cols)
+        pieces = [e.load(address, piece) for address in e.addresses(memory, data, at, step, like.cols)]
+        rows = [e.joined(pieces[i::side]) for i in range(side)]
+        zipped = [j - j % unit + j % unit // 2 + j % 2 * like.cols for j in lanes]
+        for _ in range(unit.bit_length() - 1):  # interleaving transposes each square of `unit`
+            firsts = [i - i % unit + i % unit // 2 for i in range(side)]
+            halves = zipped, [lane + unit // 2 for lane in zipped]
+            rows = [e.shuffle(rows[p], rows[p + unit // 2], halves[i % 2]) for i, p in enumerate(firsts)]
+        for size in (unit << doubling for doubling in range((side // unit).bit_length() - 1)):
+            upper = [like.cols + j - size if j & size else j for j in lanes]  # swap the off-diagonal squares
+            halves = upper, [lane + size for lane in upper]
+            rows = [e.shuffle(rows[i & ~size], rows[i | size], halves[i & size > 0]) for i in range(side)]
         return e.tile(rows)
 
-    return tile(tile), emits(body)
+    return like(like, memory, types.intp, types.intp), emits(body)

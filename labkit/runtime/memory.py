@@ -4,6 +4,8 @@ A pointer counts no references and knows no layout, so one compiled kernel serve
 indexed and added to in elements, and is valid as long as the array it came from.
 """
 
+import ctypes
+import math
 import operator
 import threading
 from typing import Any, NamedTuple, TypeAlias
@@ -21,6 +23,7 @@ Pointer: TypeAlias = Any
 LINE = 64  # bytes in a cache line, and in the widest register
 HUGE_PAGE = 2 << 20
 KEPT = 16 * HUGE_PAGE  # the most scratch that a thread holds on to between calls
+TEAM, SCRATCH = types.int64[:, ::1], types.int64[::1]  # their Numba types
 
 
 class View(NamedTuple):
@@ -31,7 +34,7 @@ class View(NamedTuple):
     across: int
 
 
-def any_array(dtype: Any, dimensions: int) -> Any:
+def any_array(dtype: Any, dimensions: int = 2) -> Any:
     """The Numba type that stands for every array of this kind, whatever its strides or writability.
 
     `kernel.compile(types)` returns a function that trusts its arguments to be of those types. It is compiled
@@ -107,10 +110,11 @@ lower_builtin(operator.add, types.CPointer, types.intp)(
 )
 
 
-def aligned(size: int, boundary: int) -> Array:
-    """`size` uninitialised bytes, the first at a multiple of `boundary`."""
-    memory = np.empty(size + boundary, np.uint8)
-    return memory[-memory.ctypes.data % boundary :][:size]
+def aligned(shape: Any, dtype: Any, boundary: int = LINE) -> Array:
+    """Like `np.empty`, with the first element at a multiple of `boundary` bytes."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + boundary, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # much quicker than memory.ctypes.data
+    return np.ndarray(shape, dtype, memory, -address % boundary)
 
 
 class _Scratch(threading.local):
@@ -128,7 +132,7 @@ def scratch(size: int) -> Array:
     """
     memory = _scratch.memory
     if memory.nbytes < size:
-        memory = aligned(size + -size % HUGE_PAGE, HUGE_PAGE).view(np.int64)
+        memory = aligned([(size + -size % HUGE_PAGE) // 8], np.int64, HUGE_PAGE)
         if size <= KEPT:
             _scratch.memory = memory
     return memory

@@ -22,14 +22,18 @@ CONTRACT = ["contract"]  # lets a multiply and an add fuse
 class Tile(types.Type):
     def __init__(self, dtype: Any, rows: int, cols: int) -> None:
         self.dtype, self.rows, self.cols = dtype, rows, cols
+        self.lanes = (
+            cols & -cols
+        )  # LLVM takes other lengths apart lane by lane, so such a row comes in pieces
+        self.pieces = cols // self.lanes
         super().__init__(f"Tile({dtype}, {rows}, {cols})")
 
 
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
     def __init__(self, manager: Any, tile: Tile) -> None:
-        row = ir.VectorType(manager.lookup(tile.dtype).get_value_type(), tile.cols)
-        super().__init__(manager, tile, ir.ArrayType(row, tile.rows))
+        piece = ir.VectorType(manager.lookup(tile.dtype).get_value_type(), tile.lanes)
+        super().__init__(manager, tile, ir.ArrayType(piece, tile.rows * tile.pieces))
 
 
 class Emitter:
@@ -39,6 +43,7 @@ class Emitter:
         self.context, self.builder = context, builder
 
     def rows(self, tile: Any) -> list[Any]:
+        """A tile's vectors, in order: one for each row, if its width is a power of two."""
         return [self.builder.extract_value(tile, i) for i in range(tile.type.count)]
 
     def tile(self, rows: Iterable[Any]) -> Any:
@@ -136,35 +141,55 @@ def zeros(typing: Any, like: Any, rows: Any, cols: Any) -> Any:
     return tile(like, rows, cols), emits(lambda e, *_: e.context.get_value_type(tile)(None))
 
 
+def _pieces(e: Emitter, tile: Tile, addresses: list[Any]) -> list[Any]:
+    return [e.builder.gep(row, [INT(j)]) for row in addresses for j in range(0, tile.cols, tile.lanes)]
+
+
 def _read(e: Emitter, tile: Tile, memory: Any, addresses: list[Any], masks: Any = None) -> Any:
-    stored = e.vector_type(memory.dtype, tile.cols)
-    name = f"llvm.masked.load.{_suffix(memory.dtype, tile.cols)}.p0"
+    stored = e.vector_type(memory.dtype, tile.lanes)
+    name = f"llvm.masked.load.{_suffix(memory.dtype, tile.lanes)}.p0"
     rows = [
         e.llvm(name, stored, address, INT(1), masks[i], stored(None)) if masks else e.load(address, stored)
-        for i, address in enumerate(addresses)
+        for i, address in enumerate(_pieces(e, tile, addresses))
     ]
     return e.tile(e.convert(row, memory.dtype, tile.dtype) for row in rows)
 
 
 def _write(e: Emitter, tile: Tile, value: Any, memory: Any, addresses: list[Any], masks: Any = None) -> None:
-    name = f"llvm.masked.store.{_suffix(memory.dtype, tile.cols)}.p0"
+    addresses = _pieces(e, tile, addresses)
+    name = f"llvm.masked.store.{_suffix(memory.dtype, tile.lanes)}.p0"
     for i, row in enumerate(e.convert(row, tile.dtype, memory.dtype) for row in e.rows(value)):
         e.llvm(name, ir.VoidType(), row, addresses[i], INT(1), masks[i]) if masks else e.store(
             row, addresses[i]
         )
 
 
-def _in_corner(e: Emitter, tile: Tile, rows: Any, cols: Any, access: Callable[[Any], Any]) -> None:
-    """Emit `access(masks)` for the top left rows × cols corner. A whole tile goes without masks."""
+def _in_corner(e: Emitter, tile: Tile, addresses: list[Any], rows: Any, cols: Any, access: Any) -> None:
+    """Emit `access(addresses, masks)` for the top left rows × cols corner. A whole tile goes without masks.
+
+    A row outside is pointed at the first: on a page that is not mapped, even a masked access is very slow.
+    """
     builder = e.builder
     inside = [builder.icmp_signed("<", rows.type(i), rows) for i in range(tile.rows)]
     is_whole = builder.and_(inside[-1], builder.icmp_signed(">=", cols, cols.type(tile.cols)))
     with builder.if_else(is_whole, likely=True) as (whole, ragged):
         with whole:
-            access(None)
+            access(addresses, None)
         with ragged:
-            lanes = e.first(cols, tile.cols)
-            access([builder.select(row, lanes, lanes.type(None)) for row in inside])
+            starts = range(0, tile.cols, tile.lanes)
+            masks = [e.first(builder.sub(cols, cols.type(j)), tile.lanes) for j in starts]
+            near = [builder.select(row, at, addresses[0]) for row, at in zip(inside, addresses, strict=True)]
+            access(near, [builder.select(row, mask, mask.type(None)) for row in inside for mask in masks])
+
+
+@intrinsic
+def converted(typing: Any, tile: Any, like: Any) -> Any:
+    """A tile in the element type of `like`."""
+
+    def body(e: Emitter, value: Any, _: Any) -> Any:
+        return e.tile(e.convert(row, tile.dtype, like.dtype) for row in e.rows(value))
+
+    return Tile(like.dtype, tile.rows, tile.cols)(tile, like), emits(body)
 
 
 @intrinsic
@@ -192,13 +217,12 @@ def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any
     """Like `load`, but touching only the top left rows × cols corner. The rest is zero."""
 
     def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, rows: Any, cols: Any) -> Any:
-        addresses, slot = (
-            e.addresses(memory, data, at, step, like.rows),
-            cgutils.alloca_once(e.builder, value.type),
-        )
-        _in_corner(
-            e, like, rows, cols, lambda masks: e.builder.store(_read(e, like, memory, addresses, masks), slot)
-        )
+        slot = cgutils.alloca_once(e.builder, value.type)
+
+        def read(addresses: list[Any], masks: Any) -> None:
+            e.builder.store(_read(e, like, memory, addresses, masks), slot)
+
+        _in_corner(e, like, e.addresses(memory, data, at, step, like.rows), rows, cols, read)
         return e.builder.load(slot)
 
     return like(like, memory, *[types.intp] * 4), emits(body)
@@ -210,7 +234,7 @@ def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: An
 
     def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, rows: Any, cols: Any) -> None:
         addresses = e.addresses(memory, data, at, step, tile.rows)
-        _in_corner(e, tile, rows, cols, partial(_write, e, tile, value, memory, addresses))
+        _in_corner(e, tile, addresses, rows, cols, partial(_write, e, tile, value, memory))
 
     return types.void(tile, memory, *[types.intp] * 4), emits(body)
 
@@ -225,7 +249,7 @@ def define(python_operator: Any, lanewise: Callable[[Emitter, Any, Any], Any]) -
     @lower_builtin(python_operator, Tile, types.Any)
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         e, (x, y), (left, right) = Emitter(context, builder), signature.args, values
-        others = e.rows(right) if y == x else [e.splat(right, x.cols)] * x.rows
+        others = e.rows(right) if y == x else [e.splat(right, x.lanes)] * (x.rows * x.pieces)
         return e.tile(lanewise(e, *pair) for pair in zip(e.rows(left), others, strict=True))
 
 

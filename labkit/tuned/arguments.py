@@ -67,10 +67,7 @@ def delivered(result: Array, out: Array | None) -> Array:
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`, but a large array starts on a cache line, so that no vector straddles two."""
-    count = math.prod(shape)
-    if count < WORTH_ALIGNING:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, aligned(count * np.dtype(dtype).itemsize, LINE))
+    return np.empty(shape, dtype) if math.prod(shape) < WORTH_ALIGNING else aligned(shape, dtype, LINE)
 
 
 def team_for(threads: Any, nanoseconds: float) -> Team:

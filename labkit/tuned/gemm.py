@@ -2,10 +2,12 @@
 
 A is m × k and B is k × n, each with contiguous rows or contiguous columns. C has contiguous rows.
 
-    a task    a block of C, mc × nc, which one thread takes from start to end
-    L2        a slab of B, kc × nc, packed in panels NR wide
-    L1        a sliver of A, MR × kc, read where it lies if its rows are contiguous and need no narrowing
-    registers a tile of C, MR × NR
+    a task     a block of C, mc × nc, which one thread takes from start to end
+    L2         a slab of B, kc × nc, in panels NR wide
+    L1         a sliver of A, MR × kc
+    registers  a tile of C, MR × NR
+
+Packing is skipped where it would not pay: for an A with contiguous rows, and for a B that few rows of A meet.
 """
 
 import math
@@ -17,16 +19,28 @@ from numba import from_dtype, types
 
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import LINE, View, any_array, corner, pointer, prefetch, recast, view
+from labkit.runtime.memory import (
+    LINE,
+    SCRATCH,
+    TEAM,
+    View,
+    any_array,
+    corner,
+    pointer,
+    prefetch,
+    recast,
+    view,
+)
 from labkit.runtime.team import DYNAMIC, Team, share_out
-from labkit.tuned.packing import Format, packer
+from labkit.tuned.packing import Format, packer, share
 
 MR = 6
-VECTORS = cpu.SIMD.registers // 8  # across a tile; three quarters of the registers hold C
-SLAB = min(cpu.caches()[1].size // 2, 1 << 19)  # bytes
-SLIVER = min(SLAB // 128, 1 << 12)  # bytes in a row of it
-T = (1 << 15, 1 << 17, 12, 2048, 16, 256)
-SEAT = LINE + SLAB + 48 * SLIVER  # bytes of scratch for each thread
+VECTORS = cpu.SIMD.registers // 8  # across a tile, so that C takes three quarters of the registers
+SLAB = min(cpu.caches()[1].size // 2, 1 << 20)  # bytes
+SLIVER = min(cpu.caches()[0].size // (2 * MR), SLAB // 128)  # bytes in one of its rows
+SLIVER -= SLIVER % LINE
+SEAT = LINE + SLAB + 48 * SLIVER  # bytes of scratch for each thread: a slab, and a band of A
+FLAT, FLAT_DEPTH = 8 * MR, 48  # up to so many rows of A, B streams from where it lies, so many rows at a time
 
 
 @cache
@@ -35,15 +49,20 @@ def micro_kernel(form: Format, height: int, vectors: int) -> Kernel:
     update, width = form.update, vectors * form.lanes
 
     @inlined
-    def multiply_tile(a: View, b: View, c: View, cols: int, words: int, add: bool) -> None:
+    def multiply_tile(a: View, b: View, c: View, soon: View, cols: int, words: int, add: bool) -> None:
+        """C = A B or C += A B, over `words` steps of k, while fetching a column of `soon` at each step."""
         acc, row = tile.zeros(b.data, height, width), tile.zeros(b.data, 1, width)
-        if words > 32:
+        if words > FLAT_DEPTH:
             prefetch(acc, c.data, 0, c.down)
         for k in range(words):
-            acc = update(acc, a.data, k * a.across, a.down, tile.load(row, b.data, k * b.down, 0))
+            prefetch(tile.zeros(b.data, vectors, 1), soon.data, k * soon.across, soon.down)
+            acc = update(
+                acc, a.data, k * a.across, a.down, tile.load_part(row, b.data, k * b.down, 0, 1, cols)
+            )
+        total = tile.converted(acc, c.data)
         if add:
-            acc = acc + tile.load_part(acc, c.data, 0, c.down, height, cols)
-        tile.store_part(acc, c.data, 0, c.down, height, cols)
+            total = total + tile.load_part(total, c.data, 0, c.down, height, cols)
+        tile.store_part(total, c.data, 0, c.down, height, cols)
 
     return multiply_tile
 
@@ -55,18 +74,21 @@ def macro_kernel(form: Format) -> Kernel:
     tall1, tall2, tall3, tall4 = (micro_kernel(form, MR, min(v, VECTORS)) for v in (1, 2, 3, 4))
     flat1, flat2, flat3, flat4 = (micro_kernel(form, 2, min(v, VECTORS)) for v in (1, 2, 3, 4))
 
-    @kernel
-    def multiply_slab(a: View, b: View, edge: View, c: View, m: int, n: int, words: int, add: bool) -> None:
-        """C = A B, or C += A B. B's panels lie b.across apart; if the last is ragged, it is `edge`."""
+    @inlined
+    def multiply_slab(a: View, b: View, c: View, m: int, n: int, words: int, add: bool) -> None:
+        """C = A B or C += A B. B's rows are b.down apart, and its panels b.across."""
         i = 0
         while i < m:
             rows = MR if m - i >= MR else min(m - i, 2)
-            again = rows > 1  # a lone row is done twice over, by a step of zero
-            sliver, panel = View(a.data + i * a.down, a.down * again, a.across), b
-            for j in range(0, n, nr):
-                cols = min(nr, n - j)
-                target = View(c.data + (i * c.down + j), c.down * again, 1)
-                operands = sliver, edge if cols % lanes else panel, target, cols, words, add
+            apart = rows > 1  # a lone row is done twice over, by a step of zero
+            sliver = View(a.data + i * a.down, a.down * apart, a.across)
+            for p in range((n + nr - 1) // nr):
+                panel, cols = corner(b, 0, p), min(nr, n - p * nr)
+                target = View(c.data + (i * c.down + p * nr), c.down * apart, 1)
+                soon = corner(a, i + MR + min(p * VECTORS, MR - VECTORS), 0)
+                if b.across == nr and i == 0:  # B is not packed, and so not yet in the cache
+                    soon = View(panel.data + 2 * nr, lanes, b.down)
+                operands = sliver, panel, target, soon, cols, words, add
                 if cols > 3 * lanes:
                     tall4(*operands) if rows == MR else flat4(*operands)
                 elif cols > 2 * lanes:
@@ -75,16 +97,9 @@ def macro_kernel(form: Format) -> Kernel:
                     tall2(*operands) if rows == MR else flat2(*operands)
                 else:
                     tall1(*operands) if rows == MR else flat1(*operands)
-                panel = corner(panel, 0, 1)
             i += rows
 
     return multiply_slab
-
-
-@inlined
-def share(total: int, parts: int, unit: int) -> int:
-    """The size of each of `parts` even shares of `total`, rounded up to whole units."""
-    return (total + parts * unit - 1) // (parts * unit) * unit
 
 
 @inlined
@@ -103,61 +118,60 @@ def task_shape(m: int, n: int, widest: int, nr: int, seats: int) -> tuple[int, i
 
 
 @cache
-def gemm(dtype: Any, narrow: Format | None) -> Kernel:
-    """`multiply(team, scratch, a, b, c)`, for matrices of this type, in it or in a `narrow` format.
+def gemm(source: Any, form: Format | None, target: Any) -> Kernel:
+    """`multiply(team, scratch, a, b, c, most)`, from the type `source`, through `form` if any, to `target`.
 
-    No size may be zero, and `scratch` has SEAT bytes for each thread.
+    At most `most` terms are summed in `form` before they join C. No size may be zero, and `scratch` has SEAT
+    bytes for each thread.
     """
-    form = narrow or Format(dtype.type)
+    form = form or Format(source.type)
     pack, multiply_slab = packer(form), macro_kernel(form)
     word, size = from_dtype(np.dtype(form.word)), np.dtype(form.word).itemsize
     group, lanes, nr = form.group, form.lanes, VECTORS * form.lanes
     band = math.lcm(MR, lanes)  # rows of A packed at a time
-    converts = dtype != form.word or group > 1
+    converts = source != form.word or group > 1
 
-    @kernel
+    @inlined
     def work(a: View, b: View, c: View, plan: Any, scratch: Array, seats: Span) -> None:
         m, n, k, mc, nc, kc, packs_a, packs_b = plan
-        mine = pointer(scratch) + (seats[0] * SEAT + LINE) // 8
-        slab = recast(mine, word)
-        sliver = slab + SLAB // size
-        down = (m + mc - 1) // mc
+        slab = recast(pointer(scratch) + (seats[0] * SEAT + LINE) // 8, word)
+        slivers, down = slab + SLAB // size, (m + mc - 1) // mc
         while True:
             task = native.fetch_add(scratch, 0, 1)
-            i0, j = task % down * mc, task // down * nc
+            top, j = task % down * mc, task // down * nc
             if j >= n:
                 return
-            i1, cols = min(i0 + mc, m), min(nc, n - j)
+            bottom, cols = min(top + mc, m), min(nc, n - j)
             for p in range(0, k, kc):
-                depth = min(kc, k - p)
-                whole = 0 if packs_b else cols if cols % lanes == 0 else cols - cols % nr
-                apart = pack(corner(b, p, j + whole), depth, cols - whole, slab, nr)
-                edge = View(slab + (cols - whole) // nr * apart, nr, 0)
-                panels = (
-                    View(slab, nr, apart) if packs_b else View(recast(corner(b, p, j).data, word), b.down, nr)
-                )
-                for i in range(i0, i1, band if packs_a else mc):
-                    rows, block = min(band if packs_a else mc, i1 - i), corner(a, i, p)
+                depth, block = min(kc, k - p), corner(b, p, j)
+                right = View(recast(block.data, word), b.down, nr)
+                if packs_b:
+                    right = View(slab, nr, pack(block, depth, cols, slab, np.intp(nr)))
+                for i in range(top, bottom, band if packs_a else mc):
+                    rows, block = min(band if packs_a else mc, bottom - i), corner(a, i, p)
                     left = View(recast(block.data, word), a.down, a.across)
                     if packs_a:
-                        pack(View(block.data, a.across, a.down), depth, rows, sliver, band)
-                        left = View(sliver, 1, band)
-                    words = (depth + group - 1) // group
-                    multiply_slab(left, panels, edge, corner(c, i, j), rows, cols, words, p > 0)
+                        pack(View(block.data, a.across, a.down), depth, rows, slivers, np.intp(band))
+                        left = View(slivers, 1, band)
+                    multiply_slab(
+                        left, right, corner(c, i, j), rows, cols, (depth + group - 1) // group, p > 0
+                    )
 
     @kernel
-    def multiply(team: Team, scratch: Array, a: Matrix, b: Matrix, c: Matrix) -> None:
+    def multiply(team: Team, scratch: Array, a: Matrix, b: Matrix, c: Matrix, most: int) -> None:
         (m, k), n, left, right = a.shape, b.shape[1], view(a), view(b)
-        packs_a = converts or (left.across != 1 and m * k * size > T[0])
-        small = k * abs(right.down) * size <= T[1] and right.down * size % 512 != 0
-        packs_b = converts or right.across != 1 or (m > T[2] and not small)
-        deepest = T[3] // size * group if packs_b or small or n < T[5] else T[4]
-        kc = share(k, (k + deepest - 1) // deepest, group * lanes)
-        mc, nc = task_shape(m, n, SLAB // (kc // group * nr * size) * nr, nr, len(team))
-        scratch[0] = 0  # the next task
-        entry, record = native.bind(
-            work, (left, right, view(c), (m, n, k, mc, nc, kc, packs_a, packs_b), scratch)
+        packs_a = converts or (left.across != 1 and m * k > SLIVER)
+        packs_b = converts or right.across != 1 or m > FLAT
+        deepest = min(
+            SLIVER // size * group // (4 if packs_a else 1) if packs_b or k * n * size < SLAB else FLAT_DEPTH,
+            most,
         )
+        kc = min(share(k, (k + deepest - 1) // deepest, group * lanes), deepest)
+        panels = SLAB // (share(kc, 1, group * lanes) // group * nr * size)
+        mc, nc = task_shape(m, n, panels * nr, nr, len(team))
+        scratch[0] = 0  # the next task
+        plan = m, n, k, mc, nc, kc, packs_a, packs_b
+        entry, record = native.bind(work, (left, right, view(c), plan, scratch))
         share_out(team, DYNAMIC, len(team), 1, entry, record)
 
-    return multiply.compile((types.int64[:, ::1], types.int64[::1], *[any_array(dtype, 2)] * 3))
+    return multiply.compile((TEAM, SCRATCH, *map(any_array, (source, source, target)), types.intp))

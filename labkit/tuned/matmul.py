@@ -10,12 +10,13 @@ from labkit.runtime.memory import scratch
 from labkit.runtime.team import Team
 from labkit.tuned import exact
 from labkit.tuned.arguments import delivered, destination, empty, lined, numbers, product_type, team_for
-from labkit.tuned.dots import dots
 from labkit.tuned.gemm import SEAT, gemm
-from labkit.tuned.packing import PAIRS, QUADS, Format
+from labkit.tuned.packing import PAIRS, PLAIN, QUADS, WIDE, Format
+from labkit.tuned.thin import dots, weighted_rows
 from labkit.tuned.transpose import transposer
 
-FEW = 6  # columns that are too few to fill a register
+FEW = 8  # rows or columns that are too few to fill a tile
+SHORTEST_SUM = 32  # terms that must fit int32, for it to pay to multiply in that type and total in int64
 
 
 def matmul(a: Any, b: Any, *, out: Array | None = None, threads: int | None = None) -> Array:
@@ -55,41 +56,44 @@ def _with_vectors(a: Array, b: Array, out: Array | None, threads: int | None) ->
 
 def _multiply_integers(team: Team, a: Matrix, b: Matrix, c: Matrix) -> None:
     """Multiply in the narrowest format that is sure to be exact."""
-    a_low, a_high, b_low, b_high = exact.extremes(a, b)
-    bound = len(b) * max(-a_low, a_high) * max(-b_low, b_high)
-    if bound >= exact.LIMITS[c.dtype]:
+    a_low, a_high, b_low, b_high = exact.extremes(team, a, b)
+    largest = max(-a_low, a_high, 1) * max(-b_low, b_high, 1)
+    bound, most = len(b) * largest, ((1 << 31) - 1) // largest  # so many terms are sure to fit int32
+    if bound >= 1 << 63:
 
         def multiply(x: Matrix, y: Matrix) -> Matrix:
             return _multiply(team, x, y, empty(c.shape, x.dtype))
 
-        c[...] = exact.checked_product(
-            multiply, lambda i, j: exact.exact_dot(a[i], b[:, j]), a, b, len(b), bound
-        )
-    elif bound >= 1 << 31 or min(c.shape) <= FEW:
-        _multiply(team, a, b, c)
+        c[...] = exact.checked_product(multiply, lambda i, j: exact.exact_dot(a[i], b[:, j]), a, b, len(b))
+        return
+    totals = c if bound < exact.LIMITS[c.dtype] else empty(c.shape, np.int64)
+    if most < min(len(b), SHORTEST_SUM):
+        _multiply(team, a, b, totals, WIDE)
     elif HAS_QUADS and a_low == 0 and a_high < 256 and b_low >= -128 and b_high < 128:
-        _multiply(team, a, b, c, QUADS)
+        _multiply(team, a, b, totals, QUADS, most)
     elif HAS_PAIRS and min(a_low, b_low) >= -(1 << 15) and max(a_high, b_high) < 1 << 15:
-        _multiply(team, a, b, c, PAIRS)
+        _multiply(team, a, b, totals, PAIRS, most)
     else:
-        _multiply(team, a, b, c, Format(np.int32))
+        _multiply(team, a, b, totals, PLAIN, most)
+    if totals is not c:
+        c[...] = exact.fitted(totals, c.dtype)
 
 
-def _multiply(team: Team, a: Matrix, b: Matrix, c: Matrix, form: Format | None = None) -> Matrix:
+def _multiply(
+    team: Team, a: Matrix, b: Matrix, c: Matrix, form: Format | None = None, most: int = 1 << 62
+) -> Matrix:
     """c = a b, by the kernel that suits their shapes and layouts. Integers wrap."""
-    (m, n), dtype, size = c.shape, c.dtype, c.itemsize
-    a, b = lined(a), lined(b)
-    if n <= FEW and len(b) > 4 * n and a.strides[1] == size:
-        flipped = c.T if n == 1 else empty((n, m), dtype)
-        dots(dtype)(team, a, np.asfortranarray(b), flipped.T)
+    (m, n), size, a, b = c.shape, a.itemsize, lined(a), lined(b)
+    if n <= FEW < m and (a.strides[0] == size or len(b) > 4 * n):  # the transposed problem has few rows
+        flipped = _multiply(
+            team, b.T, a.T, c.T if n == 1 else empty((n, m), c.dtype), PLAIN if form is QUADS else form, most
+        )
         if n > 1:
-            transposer(size)(team, flipped, c)
-    elif m <= FEW and len(b) > 4 * m and b.strides[0] == size:
-        dots(dtype)(team, b.T, np.asfortranarray(a.T), c.T)
-    elif n <= FEW < m and a.strides[0] == size:
-        flipped = _multiply(team, b.T, a.T, c.T if n == 1 else empty((n, m), dtype))
-        if n > 1:
-            transposer(size)(team, flipped, c)
+            transposer(c.itemsize)(team, flipped, c)
+    elif m <= FEW and b.strides[0] == size and len(b) > 4 * m:
+        dots(a.dtype, c.dtype)(team, b.T, np.asfortranarray(a.T), c.T)
+    elif m == 1 and b.strides[1] == size:
+        weighted_rows(a.dtype, c.dtype)(team, a, b, c)
     else:
-        gemm(dtype, form)(team, scratch(len(team) * SEAT), a, b, c)
+        gemm(a.dtype, form, c.dtype)(team, scratch(len(team) * SEAT), a, b, c, most)
     return c

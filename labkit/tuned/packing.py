@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.runtime import cpu, tile
-from labkit.runtime.algebra import fused, rank1, rank2, rank4, transposed
+from labkit.runtime.algebra import fused, load_transposed, rank1, rank2, rank4
 from labkit.runtime.jit import Kernel, inlined
-from labkit.runtime.memory import Pointer, View
+from labkit.runtime.memory import Pointer, View, prefetch
 
 STREAMS = 8  # rows of words read side by side: enough to keep memory busy, few enough for the prefetchers
 
@@ -29,53 +29,51 @@ class Format(NamedTuple):
         return {1: rank1, 2: rank2, 4: rank4}[self.group]
 
 
+WIDE, PLAIN = Format(np.int64), Format(np.int32)
 PAIRS = Format(np.int32, 2)  # int16 × int16
 QUADS = Format(np.int32, 4)  # uint8 × int8
+
+
+@inlined
+def share(total: int, parts: int, unit: int) -> int:
+    """The size of each of `parts` even shares of `total`, rounded up to whole units."""
+    return (total + parts * unit - 1) // (parts * unit) * unit
 
 
 @cache
 def packer(form: Format) -> Kernel:
     """The kernel that packs into this format, from matrices of any type."""
     group, lanes = form.group, form.lanes
-    run = group * lanes
+    run = group * lanes  # the values along k in a vector of words
 
     @inlined
-    def pack(source: View, depth: int, width: int, panels: Pointer, panel_width: int) -> int:
-        """Copy source[:depth, :width] into panels of `panel_width` columns; return the words in a panel.
+    def pack(source: View, depth: int, width: int, panels: Pointer, nr: int) -> int:
+        """Copy source[:depth, :width] into panels of `nr` columns; return how many words apart they lie.
 
-        The source has contiguous rows or contiguous columns. A panel is row-major, padded with zeros to whole
-        words and vectors, and has room for a multiple of `lanes` rows.
+        The source has contiguous rows or contiguous columns. A panel is row-major, with its words filled up
+        by zeros. It has room for a multiple of `lanes` rows.
         """
         data, down, across = source
         vector, square = tile.zeros(panels, 1, lanes), tile.zeros(panels, lanes, lanes)
+        rows, column = tile.zeros(data, group, lanes), tile.zeros(data, 1, run)
         words = (depth + group - 1) // group
-        size = ((words + lanes - 1) & -lanes) * panel_width
-        streams = STREAMS if across == 1 else words
-        first = 0
-        while first < words:
-            panel, column, j = panels, 0, 0
-            while j < width:
-                w = first
-                while across == 1 and w < min(first + streams, words):
-                    k = w * group
-                    rows = tile.load_part(
-                        tile.zeros(data, group, lanes), data, k * down + j, down, depth - k, width - j
-                    )
-                    tile.store(fused(vector, rows), panel, w * panel_width + column, 0)
-                    w += 1
-                while across != 1 and w < words:
-                    k, at = w * group, w * panel_width + column
-                    for i in range(lanes):
-                        line = tile.load_part(
-                            tile.zeros(data, 1, run), data, (j + i) * across + k, 0, width - j - i, depth - k
-                        )
-                        tile.store(fused(vector, line), panel, at + i * panel_width, 0)
-                    tile.store(transposed(tile.load(square, panel, at, panel_width)), panel, at, panel_width)
-                    w += lanes
-                j, column = j + lanes, column + lanes
-                if column == panel_width:
-                    panel, column = panel + size, 0
-            first += streams
+        size, streams = ((words + lanes - 1) & -lanes) * nr, STREAMS if across == 1 else words
+        for first in range(0, words, streams):
+            for j in range(0, width, lanes):
+                target = panels + (j // nr * size + j % nr)
+                if across == 1:
+                    for w in range(first, min(first + streams, words)):
+                        k = w * group
+                        prefetch(rows, data, (k + STREAMS * group) * down + j, down)
+                        values = tile.load_part(rows, data, k * down + j, down, depth - k, width - j)
+                        tile.store(fused(vector, values), target, w * nr, 0)
+                else:  # a square goes in column by column, and is then turned over where it lies
+                    for w in range(0, words, lanes):
+                        for i in range(lanes):
+                            at = min(j + i, width - 1) * across + w * group
+                            line = tile.load_part(column, data, at, 0, 1, depth - w * group)
+                            tile.store(fused(vector, line), target, (w + i) * nr, 0)
+                        tile.store(load_transposed(square, target, w * nr, nr), target, w * nr, nr)
         return size
 
     return pack

@@ -18,7 +18,7 @@ from numba import from_dtype, types
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.algebra import has_nan, rank1
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import LINE, Pointer, View, any_array, corner, pointer, recast, view
+from labkit.runtime.memory import LINE, SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format, packer
 
@@ -81,7 +81,7 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
     panel1, panel2, panel3, panel4 = (panel_kernel(block, width, False) for width in (w1, w2, w3, w4))
     panel0 = panel_kernel(block, lanes, True)
 
-    @kernel
+    @inlined
     def work(a: Any, b: View, c: View, plan: Any, scratch: Array, seats: Span) -> None:
         rows, k, n, parts, room = plan
         panel, packed = recast(pointer(scratch) + (LINE + seats[0] * room) // 8, word), -1
@@ -136,5 +136,5 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
         share_out(team, DYNAMIC, seats, 1, entry, record)
         return scratch[SAW_NAN] != 0
 
-    arrays = *[any_array(np.int32, 1)] * 2, any_array(dtype, 3), *[any_array(dtype, 2)] * 2
-    return multiply.compile((types.int64[:, ::1], types.int64[::1], types.intp, *arrays)), nr
+    arrays = *[any_array(np.int32, 1)] * 2, any_array(dtype, 3), *[any_array(dtype)] * 2
+    return multiply.compile((TEAM, SCRATCH, types.intp, *arrays)), nr

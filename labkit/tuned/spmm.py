@@ -73,7 +73,7 @@ def _scipy_rows(a: Any) -> Rows:
 
 
 def _multiply_integers(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) -> None:
-    a_low, a_high, b_low, b_high = exact.extremes(values, b)
+    a_low, a_high, b_low, b_high = exact.extremes(team, values, b)
     largest, (_, height, width) = max(-a_low, a_high) * max(-b_low, b_high), values.shape
     terms = len(values) * width
     if terms * largest >= exact.LIMITS[c.dtype]:  # worth a closer look
@@ -92,7 +92,10 @@ def _multiply_integers(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: M
         columns = a.col_idx[stored, None] * width + np.arange(width)
         return exact.exact_dot(values[stored, i % height].ravel(), b[:, j].take(columns.ravel(), mode="clip"))
 
-    c[...] = exact.checked_product(multiply, entry, values, b, terms, terms * largest)
+    if terms * largest < 1 << 63:
+        c[...] = exact.fitted(multiply(values.astype(np.int64), b.astype(np.int64)), c.dtype)
+    else:
+        c[...] = exact.checked_product(multiply, entry, values, b, terms)
 
 
 def _multiply(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) -> bool:
