@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from labkit.runtime import cpu
-from labkit.runtime.tile import Emitter, Tile, define, emits
+from labkit.runtime.tile import INT, Emitter, Tile, define, emits
 
 
 @intrinsic(prefer_literal=True)
@@ -31,26 +31,37 @@ def count(typing: Any, tile: Any) -> Any:
     return types.intp(tile), emits(lambda e, _: e.context.get_constant(types.intp, tile.cols))
 
 
-@intrinsic(prefer_literal=True)
-def taps(typing: Any, acc: Any, n: Any, weights: Any, first: Any, memory: Any, at: Any, step: Any) -> Any:
-    """acc[i, :] + the sum over k < n of weights[first + k] * (memory's row i + k).
+def _taps(n: int, down: bool) -> Any:
+    """An intrinsic that adds to a tile n shifted copies of memory, times weights[first], [first + 1], ...
 
-    Each row of memory is loaded once, and feeds up to n rows of the tile. n must be known when compiling.
+    The shifts go `down` memory's rows, each of which is loaded once, or else along them. Then only the two
+    outer shifts are loaded, and the others are shuffled out of those.
     """
-    if not isinstance(n, types.IntegerLiteral):
-        return None
 
-    def body(e: Emitter, total: Any, _: Any, scalars: Any, first: Any, data: Any, at: Any, step: Any) -> Any:
-        places = e.addresses(weights, scalars, first, first.type(1), n.literal_value)
-        scales, sums = [e.splat(e.builder.load(place), acc.cols) for place in places], e.rows(total)
-        for row, address in enumerate(e.addresses(memory, data, at, step, acc.rows + len(scales) - 1)):
-            pixels = e.load(address, sums[0].type)
-            for k, scale in enumerate(scales):
-                if 0 <= row - k < acc.rows:
-                    sums[row - k] = e.multiply_add(scale, pixels, sums[row - k])
-        return e.tile(sums)
+    @intrinsic
+    def add(typing: Any, acc: Any, weights: Any, first: Any, memory: Any, at: Any, step: Any) -> Any:
+        def body(e: Emitter, total: Any, scalars: Any, first: Any, data: Any, at: Any, step: Any) -> Any:
+            places = e.addresses(weights, scalars, first, first.type(1), n)
+            scales, sums = [e.splat(e.builder.load(place), acc.cols) for place in places], e.rows(total)
+            for row, address in enumerate(e.addresses(memory, data, at, step, acc.rows + down * (n - 1))):
+                left = e.load(address, sums[0].type)
+                right = left if down else e.load(e.builder.gep(address, [INT(n - 1)]), left.type)
+                for k, scale in enumerate(scales):
+                    i, shift = (row - k, 0) if down else (row, k)
+                    picks = [
+                        j + shift + (j >= acc.cols - shift) * (acc.cols - n + 1) for j in range(acc.cols)
+                    ]
+                    pixels = right if shift == n - 1 else e.shuffle(left, right, picks)
+                    if 0 <= i < acc.rows:
+                        sums[i] = e.multiply_add(scale, pixels, sums[i])
+            return e.tile(sums)
 
-    return acc(acc, n, weights, types.intp, memory, types.intp, types.intp), emits(body)
+        return acc(acc, weights, types.intp, memory, types.intp, types.intp), emits(body)
+
+    return add
+
+
+one_tap, two_down, three_down, four_along = _taps(1, True), _taps(2, True), _taps(3, True), _taps(4, False)
 
 
 @intrinsic

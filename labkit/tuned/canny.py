@@ -1,7 +1,4 @@
-"""Canny's edge detector, fused: only the image and two bits a pixel ever leave the cache.
-
-A bitmap has a row of 64-bit words for each row of the image, with pixel j in bit j % 64 of word j // 64.
-"""
+"""Canny's edge detector, fused: between the image and the result, only two bitmaps leave the cache."""
 
 from functools import cache, lru_cache
 from typing import Any
@@ -9,18 +6,23 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from labkit.runtime import lanes, tile
+from labkit.runtime import cpu, lanes, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
+from labkit.runtime.memory import Pointer, any_array, corner, pointer, view
 from labkit.runtime.team import DYNAMIC, parallel
 from labkit.textbook.border import CONSTANT
 from labkit.textbook.canny import WHITE, blur, check_settings
 from labkit.tuned.arguments import matrix, team_for
-from labkit.tuned.window import COLS, ROWS, any_layout, gather, new_window, round_up, sweep
+from labkit.tuned.hysteresis import WORD, follow
+from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
 
+LANES = cpu.SIMD.width // 4
 MARGIN = 2  # a crest is judged by its neighbours' gradients, and those by their neighbours' pixels
-BLOCK_ROWS, BLOCK_COLS = 64 - 2 * MARGIN, 512
-WORD = 64
-NONE, ALL, ONE, LAST = np.uint64(0), ~np.uint64(0), np.uint64(1), np.uint64(WORD - 1)
+RING = 9  # lines of float32: three each of the gradient's strength, gx and gy
+BLOCK_ROWS = 64 - 2 * MARGIN
+BLOCK_COLS = (
+    cpu.caches()[0].size // (2 * 4 * (RING + 3)) // WORD * WORD
+)  # the ring and its source: half of L1
 
 
 def canny(
@@ -39,12 +41,12 @@ def canny(
         return np.zeros(image.shape, bool)
     launch, pixel_type = _plan(image.dtype)
     blurs = _blurs(float(sigma), height, width, WHITE.get(image.dtype.type, 1))
-    shape = height + 1, -(-width // WORD)  # `_follow` looks one word past the last row
+    shape = height + 1, -(-width // WORD)  # `follow` looks one word past the last row
     weak, edges = np.zeros(shape, np.uint64), np.zeros(shape, np.uint64)
     blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
     arguments = image.astype(pixel_type, copy=False), *blurs, float(low), float(high), weak, edges
     launch(team, DYNAMIC, blocks, -(-blocks // (4 * len(team))), arguments)
-    _follow(weak.ravel(), edges.ravel(), shape[1])
+    follow(weak.ravel(), edges.ravel(), width)
     return np.unpackbits(edges[:height].view(np.uint8), 1, width, "little").view(bool)
 
 
@@ -54,7 +56,7 @@ def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, Any]:
     pixels = dtype if dtype in (np.uint8, np.uint16, np.float64) else np.dtype(np.float32)
     weights, gains, bitmap = types.float32[:, ::1], types.float32[::1], types.uint64[:, ::1]
     arguments = (
-        any_layout(pixels),
+        any_array(pixels, 2),
         weights,
         weights,
         gains,
@@ -70,9 +72,9 @@ def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, Any]:
 
 @lru_cache(maxsize=16)
 def _blurs(sigma: float, height: int, width: int, white: int) -> list[Array]:
-    """The Gaussian's two passes as `sweep` takes them, and the gains, which start MARGIN pixels early."""
+    """The Gaussian's two passes as `sweep` takes them, and its gains; the columns' start MARGIN early."""
     (down, row_gains), (along, col_gains) = blur(sigma, height), blur(sigma, width)
-    gains = np.pad(row_gains / white, MARGIN), np.pad(col_gains, (MARGIN, MARGIN + COLS))
+    gains = row_gains / white, np.pad(col_gains, (MARGIN, MARGIN + COLS))
     return [array.astype(np.float32) for array in (down[None, :], along[:, None], *gains)]
 
 
@@ -92,165 +94,90 @@ def _find_crests(
     """Mark the crests of at least `high` in `edges`, and the others of at least `low` in `weak`.
 
     Blocks are numbered along the image's rows. A block's window stays in L2, and is blurred in place. Its
-    gradients never leave L1: they pass through a ring of three lines, each with strength, gx and gy.
+    gradients never leave L1: they pass through a ring of lines, kept below the window.
     """
     (height, width), kh, kw = image.shape, down.size, along.size
-    most_rows, most_cols = min(height, BLOCK_ROWS), min(round_up(width, WORD), BLOCK_COLS)
-    window = new_window(down, most_rows + 2 * MARGIN, most_cols + COLS, kh, kw + 2)
-    ring = new_window(down, 9, most_cols + COLS, 1, 1)
-    across = -(-width // BLOCK_COLS)
+    tallest, widest = min(height, BLOCK_ROWS), min(round_up(width, WORD), BLOCK_COLS)
+    window = new_window(down, tallest + 2 * MARGIN, widest + 2 * MARGIN, kh + RING, kw)
+    across, pitch = -(-width // BLOCK_COLS), window.shape[1]
     for block in range(*blocks):
-        top, left = block // across * BLOCK_ROWS, block % across * BLOCK_COLS
-        rows, cols = min(BLOCK_ROWS, height - top), min(BLOCK_COLS, width - left)
-        tall, wide = rows + 2 * MARGIN, cols + 2 * MARGIN
-        y, x = top - MARGIN - kh // 2, left - MARGIN - kw // 2
-        gather(image, y, x, tall + kh - 1, wide + kw - 1, np.intp(CONSTANT), window)
-        sweep(window, down, round_up(tall, ROWS), round_up(wide + kw - 1, COLS), window, np.intp(0))
-        sweep(window, along, round_up(tall, ROWS), round_up(wide, COLS), window, np.intp(0))
-        _mend_border(window, tall, wide, row_gains, col_gains, top, left, height, width)
-        for i in range(rows + 2):
-            _gradients(window, i, cols + 2, ring)
-            if i >= 2 and 0 < top + i - 2 < height - 1:
-                _mark(ring, i - 1, low, high, left, left + cols, width, weak[top + i - 2], edges[top + i - 2])
+        top, left = block // across * BLOCK_ROWS - MARGIN, block % across * BLOCK_COLS - MARGIN
+        rows = min(BLOCK_ROWS + 2 * MARGIN, height + MARGIN - top)
+        cols = min(BLOCK_COLS + 2 * MARGIN, width + MARGIN - left)
+        gather(image, top - kh // 2, left - kw // 2, rows + kh - 1, cols + kw - 1, np.intp(CONSTANT), window)
+        coming = corner(view(image), (block + 1) // across * BLOCK_ROWS, (block + 1) % across * BLOCK_COLS)
+        sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), view(window), coming)
+        sweep(window, along, round_up(rows, ROWS), round_up(cols, COLS), view(window), coming)
+        ring = pointer(window) + (len(window) - RING) * pitch
+        for y in range(max(top, 0), min(top + rows, height + 1)):
+            line = pointer(window) + (y - top) * pitch
+            if y < height:
+                _mend(line, cols, row_gains[y], pointer(col_gains) + (left + MARGIN), -left, width - left)
+            if y >= max(top + 2, 1):  # at the image's top and bottom, Sobel reads the outermost row twice
+                above, below = line + -min(y, 2) * pitch, line + -(y == height) * pitch
+                _gradients(above, line + -pitch, below, cols - 2, ring + (y - 1) % 3 * pitch, 3 * pitch)
+            if y >= max(top + 4, 3):
+                first = (y - 2) * weak.shape[1] + (left + MARGIN) // WORD
+                _mark(ring, pitch, y - 2, cols - 4, low, high, pointer(weak) + first, pointer(edges) + first)
 
 
 @inlined
-def _mend_border(
-    window: Matrix,
-    rows: int,
-    cols: int,
-    row_gains: Array,
-    col_gains: Array,
-    top: int,
-    left: int,
-    height: int,
-    width: int,
-) -> None:
-    """Undo the darkening by the zeros around the image, and repeat its outermost pixels for Sobel."""
-    vector, pitch = lanes.registers(window, 1, 1), window.shape[1]
-    for i in range(rows):
-        y = min(max(top + i, MARGIN), height + MARGIN - 1)
-        for j in range(0, cols, lanes.count(vector)):
-            gain = tile.load(vector, col_gains, left + j, 0) * row_gains[y]
-            tile.store(tile.load(vector, window, i * pitch + j, 0) * gain, window, i * pitch + j, 0)
-        if left == 0:
-            window[i, MARGIN - 1] = window[i, MARGIN]
-        if width - left + MARGIN < cols:
-            window[i, width - left + MARGIN] = window[i, width - left + MARGIN - 1]
-    for j in range(cols):
-        if top == 0:
-            window[MARGIN - 1, j] = window[MARGIN, j]
-        if height - top + MARGIN < rows:
-            window[height - top + MARGIN, j] = window[height - top + MARGIN - 1, j]
+def _mend(line: Pointer, cols: int, gain: float, gains: Pointer, start: int, stop: int) -> None:
+    """Undo the darkening by the zeros outside the image's columns start to stop, and repeat the outermost."""
+    vector = lanes.registers(line, 1, 1)
+    for j in range(0, cols, LANES):
+        tile.store(tile.load(vector, line, j, 0) * tile.load(vector, gains, j, 0) * gain, line, j, 0)
+    if start > 0:
+        line[start - 1] = line[start]
+    if stop < cols:
+        line[stop] = line[stop - 1]
 
 
 @inlined
-def _neighbours(vector: Any, memory: Matrix, above: int, level: int, below: int) -> Any:
-    """Three rows of three vectors, one lane apart: north-west, north, north-east, west, and so on."""
-    return (
-        tile.load(vector, memory, above, 0),
-        tile.load(vector, memory, above + 1, 0),
-        tile.load(vector, memory, above + 2, 0),
-        tile.load(vector, memory, level, 0),
-        tile.load(vector, memory, level + 1, 0),
-        tile.load(vector, memory, level + 2, 0),
-        tile.load(vector, memory, below, 0),
-        tile.load(vector, memory, below + 1, 0),
-        tile.load(vector, memory, below + 2, 0),
-    )
+def _three(line: Pointer, j: int) -> Any:
+    """The vectors that start at line[j] and at the next two pixels."""
+    like = lanes.registers(line, 1, 1)
+    return tile.load(like, line, j, 0), tile.load(like, line, j + 1, 0), tile.load(like, line, j + 2, 0)
 
 
 @inlined
-def _gradients(window: Matrix, i: int, cols: int, ring: Matrix) -> None:
-    """Sobel's gradient of the window's rows i to i + 2, into line i of the ring."""
-    vector, pitch, line = lanes.registers(window, 1, 1), window.shape[1], ring.shape[1]
-    for j in range(0, cols, lanes.count(vector)):
-        at = i * pitch + j
-        nw, n, ne, w, _, e, sw, s, se = _neighbours(vector, window, at, at + pitch, at + 2 * pitch)
+def _gradients(above: Pointer, level: Pointer, below: Pointer, cols: int, out: Pointer, apart: int) -> None:
+    """Sobel's gradient along a line: its strength, gx and gy, into three lines that lie `apart`."""
+    for j in range(0, cols, LANES):
+        (nw, n, ne), (w, _, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
         falling, rising = se - nw, ne - sw
         gx, gy = falling + rising + (e - w) * 2, falling - rising + (s - n) * 2
-        tile.store(lanes.sqrt(gx * gx + gy * gy), ring, i % 3 * line + j, 0)
-        tile.store(gx, ring, (3 + i % 3) * line + j, 0)
-        tile.store(gy, ring, (6 + i % 3) * line + j, 0)
+        tile.store(lanes.sqrt(gx * gx + gy * gy), out, j, 0)
+        tile.store(gx, out, apart + j, 0)
+        tile.store(gy, out, 2 * apart + j, 0)
 
 
 @inlined
 def _mark(
-    ring: Matrix,
-    i: int,
-    low: float,
-    high: float,
-    start: int,
-    stop: int,
-    width: int,
-    weak: Array,
-    edges: Array,
+    ring: Pointer, pitch: int, y: int, cols: int, low: float, high: float, weak: Pointer, edges: Pointer
 ) -> None:
-    """Mark the crests in line i of the ring, as `textbook.canny.crests` finds them, a vector at a time."""
-    zero, line = lanes.registers(ring, 1, 1), ring.shape[1]
-    above, level, below = (i + 2) % 3 * line, i % 3 * line, (i + 1) % 3 * line
-    for first in range(start, stop, WORD):
-        crests, strong = NONE, NONE
-        for bit in range(0, WORD, lanes.count(zero)):
-            j = first - start + bit
-            nw, n, ne, w, strength, e, sw, s, se = _neighbours(zero, ring, above + j, level + j, below + j)
-            gx = tile.load(zero, ring, 3 * line + level + j + 1, 0)
-            gy = tile.load(zero, ring, 6 * line + level + j + 1, 0)
-            x, y = lanes.absolute(gx), lanes.absolute(gy)
-            flat, falling = lanes.at_least(x, y), lanes.at_least(gx * gy, zero)
-            slant = lanes.where(flat, y, x) / lanes.where(flat, x, y)
+    """Mark the crests of row y, as `textbook.canny.crests` finds them. Words with no gradient are skipped."""
+    above, level, below = ring + (y - 1) % 3 * pitch, ring + y % 3 * pitch, ring + (y + 1) % 3 * pitch
+    zero, word = lanes.registers(ring, 1, 1), tile.zeros(ring, 1, WORD)
+    for first in range(0, cols, WORD):
+        strengths = tile.load(word, level, first + 1, 0)
+        steep, crests = lanes.bits(lanes.at_least(strengths, word + low)), np.uint64(0)
+        if not steep:
+            continue
+        for j in range(first, first + WORD, LANES):
+            (nw, n, ne), (w, strength, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
+            gx, gy = (
+                tile.load(zero, level, 3 * pitch + j + 1, 0),
+                tile.load(zero, level, 6 * pitch + j + 1, 0),
+            )
+            run, rise = lanes.absolute(gx), lanes.absolute(gy)
+            flat, falling = lanes.at_least(run, rise), lanes.at_least(gx * gy, zero)
+            slant = lanes.where(flat, rise, run) / lanes.where(flat, run, rise)
             ahead = lanes.where(flat, lanes.where(falling, e, w), s)
             behind = lanes.where(flat, lanes.where(falling, w, e), n)
             ahead = ahead + slant * (lanes.where(falling, se, sw) - ahead)
             behind = behind + slant * (lanes.where(falling, nw, ne) - behind)
             crest = lanes.at_least(strength, ahead) & lanes.at_least(strength, behind)
-            crests |= lanes.bits(crest & lanes.at_least(strength, zero + low)) << np.uint64(bit)
-            strong |= lanes.bits(lanes.at_least(strength, zero + high)) << np.uint64(bit)
-        if first == 0:
-            crests &= ~ONE
-        if width - 1 - first < WORD:
-            crests &= (ONE << np.uint64(width - 1 - first)) - ONE
-        weak[first // WORD], edges[first // WORD] = crests & ~strong, crests & strong
-
-
-@kernel
-def _follow(weak: Array, edges: Array, pitch: int) -> None:
-    """Hysteresis: move to `edges` every weak pixel that a chain of weak pixels joins to one.
-
-    The bitmaps are flat, `pitch` words a row. Their border is blank, so no chain runs off a row's end.
-    One scan visits each word; a word that it has passed goes on a stack if an edge then grows up to it.
-    """
-    stack, stacked = np.empty(len(weak), np.intp), np.zeros(len(weak), np.bool_)
-    for scan in range(len(weak)):
-        if not weak[scan]:
-            continue
-        stack[0], depth = scan, 1
-        while depth:
-            depth -= 1
-            at = stack[depth]
-            stacked[at] = False
-            near = _spread(_column(edges, at, pitch))
-            near |= _column(edges, at - 1, pitch) >> LAST | _column(edges, at + 1, pitch) << LAST
-            new = weak[at] & near
-            if not new:
-                continue
-            while _spread(new) & weak[at] != new:
-                new = _spread(new) & weak[at]
-            weak[at] ^= new
-            edges[at] |= new
-            for side, touched in ((-1, new << LAST), (0, _spread(new)), (1, new >> LAST)):
-                if touched:
-                    for other in (at + side - pitch, at + side, at + side + pitch):
-                        if other <= scan and weak[other] & touched and not stacked[other]:
-                            stack[depth], stacked[other] = other, True
-                            depth += 1
-
-
-@inlined
-def _column(bitmap: Array, at: int, pitch: int) -> Any:
-    return bitmap[at - pitch] | bitmap[at] | bitmap[at + pitch]
-
-
-@inlined
-def _spread(word: Any) -> Any:
-    return word | word << ONE | word >> ONE
+            crests |= lanes.bits(crest) << np.uint64(j - first)
+        strong = lanes.bits(lanes.at_least(strengths, word + high))
+        weak[first // WORD], edges[first // WORD] = crests & steep & ~strong, crests & strong

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.runtime.jit import Kernel, Matrix, Span, kernel
+from labkit.runtime import cpu
+from labkit.runtime.jit import Kernel, Matrix, Span, inlined, kernel
+from labkit.runtime.memory import any_array, corner, view
 from labkit.runtime.team import DYNAMIC, parallel
 from labkit.textbook.border import VALID, mode_number, output_shape
 from labkit.tuned.arguments import delivered, destination, matrix, team_for
-from labkit.tuned.window import COLS, ROWS, any_layout, gather, new_window, round_up, sweep
+from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
 
-BLOCK_ROWS, BLOCK_COLS = 16, 512
+BLOCK_ROWS = 16  # L1 holds three blocks of float32: the window, its result, and the pixels to come
+BLOCK_COLS = cpu.caches()[0].size // (3 * 4 * BLOCK_ROWS) // COLS * COLS
 NEGLIGIBLE = np.finfo(np.float64).eps  # SciPy skips weights up to this size, whatever pixel they meet
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -51,7 +54,8 @@ def _filtered(image: Any, weights: Any, flip: bool, mode: str, out: Matrix | Non
     team = team_for(threads, height * width * (kh + kw) / 60)
     blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
     if blocks:
-        image, chunk = image.astype(pixel_type, copy=False), -(-blocks // (2 * len(team)))
+        image = image.astype(pixel_type, copy=False)
+        chunk = -(-blocks // (len(team) * (4 if blocks > 64 else 1)))
         launch(team, DYNAMIC, blocks, chunk, (image, weights, above, before, border, sums))
     if sums is not result:
         result[...] = sums
@@ -66,7 +70,7 @@ def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any], np.dtype[Any], n
     """
     sums = FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
     pixels = dtype if dtype in (np.uint8, np.uint16) else sums
-    arguments = any_layout(pixels), any_layout(FLOAT64), *[types.intp] * 3, from_dtype(sums)[:, ::1]
+    arguments = any_array(pixels, 2), any_array(FLOAT64, 2), *[types.intp] * 3, from_dtype(sums)[:, ::1]
     signature = types.int64[:, ::1], *[types.intp] * 3, types.StarArgTuple(arguments)
     return parallel(_filter_blocks).compile(signature), pixels, sums, sums if dtype.kind == "f" else FLOAT32
 
@@ -81,11 +85,8 @@ def _filter_blocks(
     makes its pass down the columns in place.
     """
     (height, width), (kh, kw) = out.shape, weights.shape
-    whole, down, along = (
-        np.empty((kw, kh), out.dtype),
-        np.empty((1, kh), out.dtype),
-        np.empty((kw, 1), out.dtype),
-    )
+    whole = np.empty((kw, kh), out.dtype)
+    down, along = np.empty((1, kh), out.dtype), np.empty((kw, 1), out.dtype)
     for y in range(kh):
         for x in range(kw):
             whole[x, y] = weights[y, x] if abs(weights[y, x]) > NEGLIGIBLE else 0
@@ -95,10 +96,12 @@ def _filter_blocks(
     for block in range(*blocks):
         top, left = block // across * BLOCK_ROWS, block % across * BLOCK_COLS
         rows, cols = min(BLOCK_ROWS, height - top), min(BLOCK_COLS, width - left)
+        next_top, next_left = (top, left + cols) if left + cols < width else (top + rows, 0)
+        coming = corner(view(image), next_top - above + kh - 1, next_left)
         gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
         if separable:
-            sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), window, np.intp(0))
-        if not sweep(window, along if separable else whole, rows, cols, out, top * width + left):
+            sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), view(window), coming)
+        if not sweep(window, along if separable else whole, rows, cols, corner(view(out), top, left), coming):
             gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
             _repair(window, weights, out[top : top + rows, left : left + cols])
 
@@ -130,7 +133,7 @@ def _factorise(whole: Matrix, down: Matrix, along: Matrix) -> bool:
     return True
 
 
-@kernel
+@inlined
 def _repair(window: Matrix, weights: Matrix, block: Matrix) -> None:
     """Sum again, in SciPy's way, each pixel that came out as NaN or infinity.
 

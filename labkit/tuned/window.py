@@ -4,23 +4,16 @@ A window is a small C-contiguous array of floats that holds a block of the image
 filter reads around it. Borders, strides and pixel types end at `gather`, so `sweep` meets none of them.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import from_dtype, types
 
 from labkit.runtime import cpu, lanes, tile
 from labkit.runtime.jit import Matrix, inlined, kernel
+from labkit.runtime.memory import LINE, View, prefetch, view
 from labkit.textbook.border import OUTSIDE, source
-from labkit.tuned.arguments import LINE
 
 ROWS, ACROSS = cpu.SIMD.registers // 4, 2  # the tile of sums takes half of the registers
 COLS = ACROSS * cpu.SIMD.width // 4  # its width in float32, and a multiple of that in float64
-
-
-def any_layout(dtype: Any) -> types.Array:
-    """The Numba type that lets one compiled kernel read matrices of any strides and writability."""
-    return types.Array(from_dtype(np.dtype(dtype)), 2, "A", readonly=True)
+SHUFFLING_PAYS = cpu.SIMD.width == LINE  # then every shifted load straddles two lines, and costs double
 
 
 @inlined
@@ -40,67 +33,72 @@ def new_window(like: Matrix, rows: int, cols: int, kh: int, kw: int) -> Matrix:
 @kernel
 def gather(image: Matrix, top: int, left: int, rows: int, cols: int, mode: int, window: Matrix) -> None:
     """Copy the rows × cols pixels from (top, left) on, which may lie outside the image, into the window."""
-    (height, width), pitch = image.shape, window.shape[1]
-    vector = lanes.registers(window, 1, 1)
-    step = lanes.count(vector)
+    (height, width), (pixels, down, across), (data, pitch, _) = image.shape, view(image), view(window)
+    zeros = lanes.registers(window, 1, ACROSS)
+    step = lanes.count(zeros)
     start, stop = max(-left, 0), min(width - left, cols)  # the window's columns inside the image
-    whole_vectors = image.strides[1] == image.itemsize and stop - start >= step
     for i in range(rows):
         y = source(top + i, height, mode)
+        line, copy = pixels + (y * down + left * across), data + i * pitch
         if y == OUTSIDE:
             for j in range(0, cols, step):
-                tile.store(vector, window, i * pitch + j, 0)
-        elif whole_vectors:
-            line = image[y]
-            for j in range(start, stop - step, step):
-                tile.store(tile.load(vector, line, left + j, 0), window, i * pitch + j, 0)
-            tile.store(tile.load(vector, line, left + stop - step, 0), window, i * pitch + stop - step, 0)
+                tile.store(zeros, copy, j, 0)
+        elif across == 1 and stop - start >= step:
+            for j in range(round_up(start, step), stop - step, step):
+                tile.store(tile.load(zeros, line, j, 0), copy, j, 0)
+            tile.store(
+                tile.load(zeros, line, start, 0), copy, start, 0
+            )  # the ends overlap the aligned middle
+            tile.store(tile.load(zeros, line, stop - step, 0), copy, stop - step, 0)
         else:
             for j in range(start, stop):
-                window[i, np.uintp(j)] = image[y, np.uintp(left + j)]
+                copy[j] = line[j * across]
     for outside in range(cols - (stop - start)):
         j = outside if outside < start else outside + stop - start
         x = source(left + j, width, mode)
-        if x == OUTSIDE:
-            for i in range(rows):
-                window[i, j] = 0
-        elif start <= x - left < stop:
-            for i in range(rows):
-                window[i, j] = window[i, x - left]
-        else:
-            for i in range(rows):
-                y = source(top + i, height, mode)
-                window[i, j] = 0 if y == OUTSIDE else image[y, x]
+        if x != OUTSIDE and start <= x - left < stop:
+            for at in range(0, rows * pitch, pitch):
+                data[at + j] = data[at + x - left]
+            continue
+        for i in range(rows):
+            y = source(top + i, height, mode)
+            data[i * pitch + j] = 0 if x == OUTSIDE or y == OUTSIDE else pixels[y * down + x * across]
 
 
 @kernel
-def sweep(window: Matrix, weights: Matrix, rows: int, cols: int, out: Matrix, corner: int) -> bool:
-    """Correlate the window with a filter, into the rows × cols block at element `corner` of `out`.
+def sweep(window: Matrix, weights: Matrix, rows: int, cols: int, out: View, coming: View) -> bool:
+    """Correlate the window with a filter, into rows × cols of `out`; False if a sum may not be finite.
 
     `weights` is the filter transposed, so that the taps down a column are adjacent. A tile of sums stays
     in registers for the whole filter. It reads nothing above it or to its left, so `out` may be the window
-    itself. The result is False if any sum may be NaN or infinite.
+    itself. Meanwhile the pixels of the `coming` block are on their way from memory.
     """
-    (kw, kh), pitch, out_pitch = weights.shape, window.shape[1], out.shape[1]
+    (kw, kh), pitch = weights.shape, window.shape[1]
     zeros = lanes.registers(window, ROWS, ACROSS)
     total, step = lanes.folded(zeros), lanes.count(zeros)
     for i in range(0, rows, ROWS):
         for j in range(0, cols, step):
+            if kw > 1:  # not in both passes of a separable filter
+                prefetch(zeros, coming.data, i * coming.down + j, coming.down)
+                prefetch(zeros, out.data, i * out.down + j + 2 * step, out.down)
             acc, at, y = zeros, i * pitch + j, 0
             while kh - y >= 3:
                 for x in range(kw):
-                    acc = lanes.taps(acc, 3, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                    acc = lanes.three_down(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
                 y += 3
             if kh - y == 2:
                 for x in range(kw):
-                    acc = lanes.taps(acc, 2, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                    acc = lanes.two_down(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
             elif kh - y == 1:
-                for x in range(kw):
-                    acc = lanes.taps(acc, 1, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                shuffled = kw // 4 * 4 if SHUFFLING_PAYS and kh == 1 else 0
+                for x in range(0, shuffled, 4):
+                    acc = lanes.four_along(acc, weights, x, window, at + x, pitch)
+                for x in range(shuffled, kw):
+                    acc = lanes.one_tap(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
             if i + ROWS <= rows and j + step <= cols:
-                tile.store(acc, out, corner + i * out_pitch + j, out_pitch)
+                tile.store(acc, out.data, i * out.down + j, out.down)
             else:
-                tile.store_part(acc, out, corner + i * out_pitch + j, out_pitch, rows - i, cols - j)
+                tile.store_part(acc, out.data, i * out.down + j, out.down, rows - i, cols - j)
             total = total + lanes.folded(acc)
     spoilt = total - total  # zero, or NaN
     return lanes.bits(lanes.at_least(spoilt, spoilt)) == (1 << step) - 1

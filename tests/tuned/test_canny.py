@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import data, feature, img_as_float
 
-from labkit.tuned import canny as tuned
 from labkit.tuned.canny import BLOCK_COLS, BLOCK_ROWS, canny
+from labkit.tuned.hysteresis import follow
 
 AROUND = np.ones((3, 3), bool)
 seeds = st.integers(0, 1 << 32).map(np.random.default_rng)
@@ -71,7 +71,7 @@ def test_hysteresis_follows_every_chain(rng, height, words, density):
     crests = np.pad(rng.random((height - 2, 64 * words - 2)) < density, ((1, 2), (1, 1)))
     strong = crests & (rng.random(crests.shape) < 0.003)
     weak, edges = (np.packbits(a, bitorder="little").view(np.uint64) for a in (crests & ~strong, strong))
-    tuned._follow(weak, edges, words)
+    follow(weak, edges, 64 * words)
     found = np.unpackbits(edges.view(np.uint8), bitorder="little").reshape(crests.shape)
     np.testing.assert_array_equal(found, ndimage.binary_propagation(strong, AROUND, crests))
 
