@@ -21,12 +21,13 @@ Team: TypeAlias = Array  # the board's first rows, one a seat: len(team) is the 
 
 STATIC, DYNAMIC = 0, 1
 MAX_THREADS = 256
-SPINS = 20_000
+PATIENCE = 200_000  # nanoseconds for which a waiting thread spins before it sleeps
+RESPITE = 32  # jobs without spinning, after a spin that kept a job waiting
 
 # The board has a row for each seat. Row 0 describes the job; NEXT, which every seat writes, is kept on a
 # cache line of its own. A worker's row holds two signals, each a state followed by a lock to sleep on.
 ROW = 32
-BUSY, ENTRY, RECORD, COUNT, CHUNK, SCHEDULE, SEATS, CORES, EXCEPTION = range(9)
+BUSY, ENTRY, RECORD, COUNT, CHUNK, SCHEDULE, SEATS, CORES, EXCEPTION, CROWDED = range(10)
 NEXT = 16
 GO, DONE = 0, 16
 CLEAR, RAISED, SLEEPING = 0, 1, -1
@@ -71,14 +72,14 @@ def share_out(team: Team, schedule: int, count: int, chunk: int, entry: int, rec
         return
     job[ENTRY], job[RECORD], job[COUNT], job[CHUNK] = entry, record, count, chunk
     job[SCHEDULE], job[SEATS], job[NEXT], job[EXCEPTION] = schedule, seats, 0, 0
-    patience = _patience(job)
+    job[CROWDED] = 1 if seats > job[CORES] else max(job[CROWDED] - 1, 0)
     for seat in range(1, seats):
         _raise(team[seat], GO)
     _do_share(job, 0)
     for seat in range(1, seats):
         too_late = schedule == DYNAMIC and native.replace(team[seat], GO, RAISED, CLEAR)
         if not too_late:
-            _await(team[seat], DONE, patience)
+            _await(team[seat], DONE, job)
     exception = job[EXCEPTION]
     native.replace(job, BUSY, 1, 0)
     native.rethrow(exception)
@@ -105,12 +106,6 @@ def _do_span(job: Array, start: int, stop: int) -> None:
 
 
 @inlined
-def _patience(job: Array) -> int:
-    """With more seats than cores, a spinning thread would keep a working one off its core."""
-    return SPINS if job[SEATS] <= job[CORES] else 0
-
-
-@inlined
 def _raise(row: Array, signal: int) -> None:
     while not native.replace(row, signal, CLEAR, RAISED):
         if native.replace(row, signal, SLEEPING, RAISED):
@@ -119,15 +114,23 @@ def _raise(row: Array, signal: int) -> None:
 
 
 @inlined
-def _await(row: Array, signal: int, patience: int) -> None:
-    """Take a raised signal: spin for it `patience` times, then sleep until it comes."""
-    spins = 0
+def _await(row: Array, signal: int, job: Array) -> None:
+    """Take a raised signal: spin for it a while, then sleep until it comes.
+
+    Where threads share a core, one that spins keeps the other from working. So nobody spins while seats
+    outnumber cores, nor for some jobs after patience has run out in the middle of one.
+    """
+    since = native.clock()
     while not (native.peek(row, signal) == RAISED and native.replace(row, signal, RAISED, CLEAR)):
         native.pause()
-        spins += 1
-        if spins > patience and native.replace(row, signal, CLEAR, SLEEPING):
+        if not native.peek(job, CROWDED):
+            if native.clock() - since < PATIENCE:
+                continue
+            if native.peek(job, BUSY):
+                job[CROWDED] = RESPITE
+        if native.replace(row, signal, CLEAR, SLEEPING):
             native.acquire(row[signal + 1], 1)
-            spins = 0
+            since = native.clock()
 
 
 @kernel
@@ -140,10 +143,9 @@ def _furnish(row: Array) -> None:
 
 @kernel
 def _serve(board: Team, seat: int) -> None:
-    job, row, patience = board[0], board[seat], 0
+    job, row = board[0], board[seat]
     while True:
-        _await(row, GO, patience)
-        patience = _patience(job)
+        _await(row, GO, job)
         _do_share(job, seat)
         _raise(row, DONE)
 
