@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,8 +25,8 @@ class Candidate:
     - A *kernel*, a Numba function whose last parameter is `rows`: `kernel(*args, out, *options, rows)`.
       A team of `threads` shares out the rows of `out`, in whole tiles if there is an option `tile`.
     - `phases(*args, out, **options)`, which prepares, untimed, a dict of named jobs that are timed apart.
-    - Any other *function*: `function(*args, **options)` returns its result. BLAS and OpenMP are held to
-      `threads`, which is also passed on if the function has such a parameter.
+    - Any other *function*: `function(*args, **options)` returns its result, or takes one more argument, `out`,
+      and fills that. BLAS and OpenMP are held to `threads`, which is passed on if it has such a parameter.
 
     `setup(*args)` returns the arguments to use in their place, and is not timed. `out` starts as zeros.
     `simd=False` compiles Numba code with vectorisation off.
@@ -74,10 +74,17 @@ class Candidate:
         variant._set(settings)
         return variant
 
-    def function(self, args: tuple[Any, ...]) -> Callable[[], Any]:
-        """A function candidate, set up and ready to call."""
+    def function(self, args: tuple[Any, ...], expect: Any) -> tuple[partial[Any], Array | None]:
+        """A function candidate, set up and ready to call; and its `out`, if it has one."""
         settings = {k: v for k, v in self.settings.items() if k not in RUNNING or k in self.parameters}
-        return partial(self._as_set(self.target), *self._arguments(args), **settings)
+        ready = partial(self._as_set(self.target), *self._arguments(args), **settings)
+        wanted = [
+            p for p in _parameters(ready).values() if p.default is p.empty and p.kind < p.VAR_POSITIONAL
+        ]
+        if len(wanted) != 1:
+            return ready, None
+        out = output_for(args, expect)
+        return partial(ready, out), out
 
     def jobs(self, args: tuple[Any, ...], out: Array) -> Phases:
         """A kernel or phases candidate, set up to write into `out`."""
@@ -111,13 +118,13 @@ class Candidate:
 def output_for(args: tuple[Any, ...], expect: Any) -> Array:
     """Zeros of the expected shape, in the type that the arguments promote to."""
     if not isinstance(expect, np.ndarray):
-        raise TypeError("a kernel writes into an array, so `expect` must be an array that gives its shape")
+        raise TypeError("a candidate fills an array `out`, so `expect` must be an array that gives its shape")
     types = [arg.dtype for arg in args if hasattr(arg, "dtype")]
     return np.zeros(expect.shape, np.result_type(*types) if types else expect.dtype)
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters)
+        return inspect.signature(function).parameters
     except ValueError:  # functions written in C may not tell
-        return []
+        return {}

@@ -20,6 +20,11 @@ def label(kernel: str, settings: Mapping[str, Any]) -> str:
     return f"{kernel} ({', '.join(words)})" if words else kernel
 
 
+def settings_in(name: str, kernel: str) -> str:
+    """Only the settings of one of a kernel's labels: "tile 8". Any other name stays as it is."""
+    return name[len(kernel) + 2 : -1] if name.startswith(f"{kernel} (") else name
+
+
 def without(name: str, setting: str, value: Any) -> str:
     """The label `name`, less one of its settings."""
     words = describe(setting, value)

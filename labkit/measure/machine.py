@@ -1,10 +1,14 @@
 """The machine and software that a measurement was made on."""
 
+import os
 import platform
+import time
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_info
 
 from labkit.runtime import cpu
@@ -24,6 +28,18 @@ def describe() -> dict[str, Any]:
         "blas": _numpy_blas(),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
     }
+
+
+def load_meter() -> Callable[[], float]:
+    """A function that tells how many of our cores other programs have kept busy, on average, since now."""
+    start, before = time.monotonic(), _seconds_of_others()
+    return lambda: max(_seconds_of_others() - before, 0) / (time.monotonic() - start)
+
+
+def _seconds_of_others() -> float:
+    times = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    return sum(t.user + t.system for core, t in enumerate(times) if core in ours) - time.process_time()
 
 
 def _numpy_blas() -> str:

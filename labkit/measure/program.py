@@ -5,7 +5,7 @@ import contextlib
 import ctypes
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba.extending import is_jitted
@@ -34,8 +34,8 @@ def calls_of(kernel: Kernel | Candidate, args: tuple[Any, ...], expect: Any) -> 
         if kernel.on_team:
             jobs = kernel.jobs(args, output_for(args, expect))
             return {name: Call(job.kernel, (*job.arguments, (0, job.count))) for name, job in jobs.items()}
-        ready: Any = kernel.function(args)
-        kernel, args, options = ready.func, ready.args, ready.keywords
+        ready, _ = kernel.function(args, expect)
+        kernel, args, options = cast(Kernel, ready.func), ready.args, ready.keywords
     if not is_jitted(kernel):
         raise TypeError(f"kernel must be a Numba function, or a Candidate made of them, not {kernel!r}")
     signature = inspect.signature(kernel)

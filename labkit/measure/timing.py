@@ -27,27 +27,28 @@ class Trial:
     def __init__(self, candidate: Candidate, args: tuple[Any, ...], expect: Any) -> None:
         self.candidate, self.calls, self.seconds = candidate, 1, 0.0
         self.samples: list[dict[str, float]] = []
-        self.result: Any = None
+        self.out: Any = None
         self._phases: dict[str, Callable[[int], None]] = {"call": self._call}
         self._pools = None
         if candidate.on_team:
-            self.result = output_for(args, expect)
+            self.out = output_for(args, expect)
             self._phases = {
                 name: partial(job.run, candidate.threads or 1, candidate.schedule)
-                for name, job in candidate.jobs(args, self.result).items()
+                for name, job in candidate.jobs(args, self.out).items()
             }
             self._time(0)  # compiles
         else:
-            self._function = candidate.function(args)
+            self._function, self.out = candidate.function(args, expect)
             self._pools = ThreadpoolController() if candidate.threads else None
 
     def first_result(self) -> Any:
         """Call the candidate once. A function may compile as it does, so only a kernel's time is a guide."""
         if not self.candidate.on_team:
             with self._limits():
-                return self._function()
+                returned = self._function()
+            return returned if self.out is None else self.out
         self.seconds = sum(self._time(1).values())
-        return self.result
+        return self.out
 
     def warm_up(self) -> None:
         """Find how many calls make a batch. The faster of two tries counts, as a try may be interrupted."""
@@ -67,8 +68,8 @@ class Trial:
         return verdict.margin(np.array([sum(phases.values()) for phases in self.samples])) <= verdict.STEADY
 
     def _time(self, calls: int) -> dict[str, float]:
-        if self.result is not None:
-            self.result.fill(0)
+        if self.out is not None:
+            self.out.fill(0)
         seconds = {}
         with self._limits():
             for name, phase in self._phases.items():
