@@ -1,14 +1,18 @@
 """The thirteen answers, each a function of that question's samples alone."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from labkit.measure import labels
 from labkit.measure.comparison import PHASE, Comparison
 from labkit.report import text
-from labkit.report.peers import DENSE_GEMM
+from labkit.report.peers import DENSE_BLAS, DENSE_GEMM
 from labkit.report.text import sentence
-from labkit.report.verdicts import Answer, Gaps, Pick, best, closing, effect, gaps, winners
+from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, winners
 from labkit.runtime import cpu
 from labkit.textbook import gemm
 
+FILES = "your own"  # in place of a seeded matrix's pattern
 PREFERRED = {"inner product": "inner, B by columns", "outer product": "outer, A by columns"}
 
 
@@ -49,11 +53,11 @@ def transposes(result: Comparison) -> Answer:
         f"{effect(blocking, 'the naive loop')}. Among the tiles, {winners(serial.where(kernel='blocked'))}."
     )
     if most > fewest:
-        threading = gaps(result.where(kernel="blocked"), _best_on(most), _best_on(fewest))
-        both = gaps(result, _best_on(most, "blocked"), _best_on(fewest, "naive"))
+        threading = gaps(result, best("blocked", threads=most), best("blocked", threads=fewest))
+        both = gaps(result, best("blocked", threads=most), best("naive", threads=fewest))
         short += f". {text.counted(most, 'thread')} are {effect(threading, 'one', brief=True)}"
         full += (
-            f" **Threading {_verb(threading)}**: blocked, {_threads(most)} are "
+            f"\n\n**Threading {_verb(threading)}**: with tiles, {_threads(most)} are "
             f"{effect(threading, _threads(fewest))}. Both together are {effect(both, 'the serial naive loop')}."
         )
     return Answer(sentence(short), full + closing(result, ["naive", "blocked"]))
@@ -61,16 +65,16 @@ def transposes(result: Comparison) -> Answer:
 
 def scaling(result: Comparison, kernel: str) -> Answer:
     """Q6 and Q7."""
-    own, counts = result.where(kernel=kernel), sorted(result.where(kernel=kernel).samples.threads.unique())
+    counts = sorted(result.where(kernel=kernel).samples.threads.unique())
     fewest, most = counts[0], counts[-1]
     fitting = max(count for count in counts if count <= max(cpu.cores(), fewest))
     short, full = [], [f"This machine offers {text.counted(cpu.cores(), 'core')}."]
     for count, baseline, verdict in ((fitting, fewest, "Threading"), (most, fitting, "Oversubscribing")):
         if count > baseline:
-            found = gaps(own, _best_on(count), _best_on(baseline))
-            short.append(f"{_threads(count)} are {effect(found, str(baseline), brief=True)}.")
+            found = gaps(result, best(kernel, threads=count), best(kernel, threads=baseline))
+            short.append(f"{_threads(count)} are {effect(found, _threads(baseline), brief=True)}.")
             full.append(
-                f"**{verdict} {_verb(found)}**: {_threads(count)} are {effect(found, str(baseline))}."
+                f"**{verdict} {_verb(found)}**: {_threads(count)} are {effect(found, _threads(baseline))}."
             )
     short = short or [f"Only {_threads(fewest)} ran, so there is nothing to compare."]
     return Answer(" ".join(short), " ".join(full if len(full) > 1 else short) + closing(result, [kernel]))
@@ -88,10 +92,10 @@ def tiling(result: Comparison) -> Answer:
     )
     if most > fewest:
         more = [count for count in result.samples.threads.unique() if count > fewest]
-        threading = gaps(result.where(kernel=tiled), _best_on(more), _best_on(fewest))
+        threading = gaps(result, best(tiled, threads=more), best(tiled, threads=fewest))
         overall = gaps(result, best(tiled), best("Gustavson"))
         full += (
-            f" With more threads, tiles are at best {effect(threading, f'on {fewest}')}. Each on its best "
+            f" With more threads, tiles are at best {effect(threading, f'on {_threads(fewest)}')}. Each on its best "
             f"thread count, the best tile is {effect(overall, 'the untiled loop')}."
         )
     return Answer(short, full + closing(result, [tiled, "Gustavson"]))
@@ -99,55 +103,75 @@ def tiling(result: Comparison) -> Answer:
 
 def blocks(result: Comparison) -> Answer:
     """Q9."""
-    sparse, short, full = result.where(kernel="SpMM"), [], []
-    kinds = sparse.samples.pattern.fillna("your own")
-    for kind in kinds.unique():
-        own = Comparison(sparse.samples[kinds == kind])
-        sizes = sorted(own.samples.block.unique())
-        largest, smallest = (lambda one, b=b: one.where(block=b).fastest for b in (sizes[-1], sizes[0]))
-        found, side = gaps(own, largest, smallest), f"{sizes[-1]:g}×{sizes[-1]:g}"
-        than = f"{sizes[0]:g}×{sizes[0]:g}"
-        full.append(f"On **{kind}** matrices, {side} blocks are {effect(found, than)}.")
-        if kind != "your own":
-            short.append(f"{sentence(kind)[:-1]}: {side} blocks are {effect(found, than, brief=True)}.")
-    full += [f"Among all the block sizes, {winners(sparse, brief=True)}.", _crossover(result)]
-    return Answer(" ".join(short or full), " ".join(full) + closing(result, ["SpMM", DENSE_GEMM]))
+    short, full = [], []
+    for kind, own in _by_pattern(result.where(kernel="SpMM")):
+        sides = sorted(own.samples.block.unique())
+        found = gaps(own, best("SpMM", block=sides[-1]), best("SpMM", block=sides[0]))
+        extremes = f"{_square(sides[-1])} blocks are {effect(found, _square(sides[0]), brief=True)}"
+        full.append(f"On **{kind}** matrices, {_leading_blocks(own)}. {sentence(extremes)}")
+        if kind != FILES:
+            short.append(f"On {kind} matrices, {_leading_blocks(own)}.")
+    paragraphs = [" ".join(full), _crossover(result) + closing(result, ["SpMM", DENSE_GEMM])]
+    return Answer(" ".join(short or full), "\n\n".join(paragraphs))
+
+
+def _leading_blocks(sparse: Comparison) -> str:
+    """The block sides that are most often among the leaders."""
+    cases = [one for _, one in sparse.by()]
+    leads = Counter(side for one in cases for side in one.where(candidate=one.leaders).samples.block.unique())
+    most = max(leads.values())
+    sides = sorted(side for side in leads if leads[side] == most)
+    if most == len(cases) and len(sides) == sparse.samples.block.nunique():
+        return "**all block sizes are level**"
+    often = "in every case" if most == len(cases) else f"most often, in {most} of {len(cases)} cases"
+    return f"**{text.listed(map(_square, sides))} blocks lead** or tie {often}"
 
 
 def _crossover(result: Comparison) -> str:
-    """Where the dense product beats the best block size."""
-    found = gaps(result, DENSE_GEMM, best("SpMM"))
-    cases = result.summary.drop_duplicates("case")
-    overtaken = cases[[case in found and found[case].faster for case in cases["case"]]]
-    if overtaken.empty:
-        return "**Dense GEMM never overtakes** the best block size."
-    seeded = overtaken.dropna(subset="family").groupby("family", sort=False).density
-    places = [f"at {text.listed(map(text.percent, at))} ({family})" for family, at in seeded]
-    places += [f"on {text.escape(case)}" for case in overtaken["case"][overtaken.family.isna()]]
-    return f"**Dense GEMM overtakes** the best block size {text.listed(places)}, and nowhere else."
+    """Where the dense loop, and then BLAS, catch up with the best block size."""
+    found, table = gaps(result, DENSE_GEMM, best("SpMM")), result.summary
+    means = table.groupby(["kernel", "case"])["mean"].min()
+    ahead = [case for case, gap in found.items() if gap.faster]
+    level = [case for case, gap in found.items() if not gap.real]
+    blas = [case for case, mean in means.get(DENSE_BLAS, {}).items() if mean < means["SpMM", case]]
+
+    def places(cases: list[str]) -> str:
+        rows = (
+            table[table["case"].isin(cases)]
+            .drop_duplicates("case")
+            .reindex(columns=["case", "family", "density"])
+        )
+        seeded = rows.dropna().groupby("family", sort=False).density
+        named = [f"at {text.percent(densities)} ({family})" for family, densities in seeded]
+        return text.listed(named + [f"on {text.escape(case)}" for case in rows["case"][rows.family.isna()]])
+
+    return text.joined(
+        f"**The dense loop overtakes** the best block size {places(ahead)}."
+        if ahead
+        else "**The dense loop never overtakes** the best block size.",
+        f"It draws level {places(level)}." if level else "",
+        f"A dense product in BLAS, timed as a mark, is ahead on average {places(blas)}." if blas else "",
+    )
 
 
 def schedules(result: Comparison) -> Answer:
     """Q10."""
-    short, full = [], []
-    kinds = result.samples.pattern.fillna("your own")
-    for kind in kinds.unique():
-        found = gaps(Comparison(result.samples[kinds == kind]), "SpMM (dynamic)", "SpMM (static)")
-        rows = f"{kind} matrices" if kind == "your own" else f"{kind} rows"
-        full.append(f"On {rows} **dynamic scheduling {_verb(found)}**: it is {effect(found, 'static')}.")
-        if kind != "your own":
-            short.append(f"On {rows}, dynamic is {effect(found, 'static', brief=True)}.")
-    threads = _threads(result.where(kernel="SpMM").samples.threads.iloc[0])
-    return Answer(
-        " ".join(short or full), f"Both ran on {threads}. {' '.join(full)}{closing(result, ['SpMM'])}"
-    )
+    short, full = [], [f"Both ran on {_threads(result.where(kernel='SpMM').samples.threads.iloc[0])}."]
+    for kind, own in _by_pattern(result):
+        found = gaps(own, "SpMM (dynamic)", "SpMM (static)")
+        full.append(
+            f"On {kind} matrices **dynamic scheduling {_verb(found)}**: it is {effect(found, 'static')}."
+        )
+        if kind != FILES:
+            short.append(f"On {kind} matrices, dynamic is {effect(found, 'static', brief=True)}.")
+    return Answer(" ".join(short or full), " ".join(full) + closing(result, ["SpMM"]))
 
 
 def filter_tiles(result: Comparison) -> Answer:
     """Q11."""
     found = gaps(result, best("tiled"), "sequential")
     smallest = result.samples.tile.min()
-    worst = gaps(result, lambda one: one.where(kernel="tiled", tile=smallest).fastest, "sequential")
+    worst = gaps(result, best("tiled", tile=smallest), "sequential")
     full = (
         f"**Tiling {_verb(found)}**: the best tile is {effect(found, 'the sequential loop')}. "
         f"Among the tiles, {winners(result.where(kernel='tiled'))}. "
@@ -185,6 +209,14 @@ def as_gemm(result: Comparison) -> Answer:
     return Answer(short, full + closing(result, ["sequential", name]))
 
 
+def _by_pattern(result: Comparison) -> Iterator[tuple[str, Comparison]]:
+    return Comparison(result.samples.fillna({"pattern": FILES})).by("pattern")
+
+
+def _square(side: float) -> str:
+    return f"{side:g}×{side:g}"
+
+
 def _verb(found: Gaps) -> str:
     helps, hurts = (any(getattr(gap, way) for gap in found.values()) for way in ("faster", "slower"))
     if helps and hurts:
@@ -199,8 +231,3 @@ def _threads(count: int) -> str:
 def _thread_range(result: Comparison) -> tuple[int, int]:
     counts = result.where(mark=False).samples.threads
     return int(counts.min()), int(counts.max())
-
-
-def _best_on(threads: int | list[int], kernel: str | None = None) -> Pick:
-    """Picks the fastest variant on some thread counts."""
-    return lambda one: one.where(threads=threads, **{"kernel": kernel} if kernel else {}).fastest

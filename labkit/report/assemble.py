@@ -10,7 +10,6 @@ from typing import Any
 from labkit.report import tables, text
 from labkit.report.section import Section
 
-
 TITLE = "Locality: thirteen questions, answered by experiment"
 
 
@@ -68,7 +67,7 @@ def _machines(parts: list[Section]) -> str:
     for part in parts:
         if part.run:
             groups[json.dumps(part.run.machine)].append(part)
-    blocks = []
+    blocks: list[str] = []
     for machine, measured in groups.items():
         blocks += text.when(len(groups) > 1, f"For {_labels(measured)}:"), _machine(json.loads(machine))
     return text.joined(*blocks, by="\n\n") or "Nothing has been measured yet."

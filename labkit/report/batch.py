@@ -78,7 +78,7 @@ def run(notebook: Notebook, overrides: Mapping[str, Any], timeout: int | None = 
 def _last_run(notebook: Notebook) -> Run | None:
     """A damaged record is no obstacle to making a new one."""
     try:
-        return Run.load(notebook)
+        return Run.read(notebook)
     except ValueError:
         return None
 

@@ -48,7 +48,7 @@ def roofs(dtype: str) -> pd.DataFrame:
     sizes = [cache.size for cache in cpu.caches()]
     within = [sizes[0] // 2] + [min(4 * inner, outer // 2) for inner, outer in itertools.pairwise(sizes)]
     rows = [{"level": f"L{n}", "bandwidth": ceilings.bandwidth(size)} for n, size in enumerate(within, 1)]
-    return pd.DataFrame(rows).assign(compute=ceilings.compute(np.dtype(dtype).type) / 2)
+    return pd.DataFrame(rows).assign(compute=ceilings.compute(dtype) / 2)
 
 
 def placed(result: Comparison, misses: pd.DataFrame, limits: pd.DataFrame) -> pd.DataFrame:

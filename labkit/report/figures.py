@@ -17,7 +17,7 @@ from labkit.runtime import cpu
 COLUMNS, PANELS, ROWS = 3, 12, 16  # the most that one figure holds
 MARKERS = "vos^DP"
 DASHES = ["-", "--", ":", "-."]
-AXIS_NAMES = {"tile": "tile side", "block": "block side", "threads": "threads", "density": "density of A"}
+AXIS_NAMES = {"tile": "tile side", "block": "block side", "threads": "threads", "density": "density of A (%)"}
 
 
 def dots(result: Comparison) -> list[Figure]:
@@ -58,7 +58,7 @@ def curves(result: Comparison, x: str, panel: str = "case", y: str = "rate") -> 
             for variant, (name, points) in _variants(rows, "series"):
                 _curve(axes, points.sort_values(x), x, y, name, variant)
             axes.set(xscale="log", yscale="log", xlim=(ticks[0] / 1.25, ticks[-1] * 1.25))
-            axes.set_xticks(ticks, [f"{100 * t:g}%" if x == "density" else f"{t:g}" for t in ticks])
+            axes.set_xticks(ticks, [f"{100 * t:g}" if x == "density" else f"{t:g}" for t in ticks])
             axes.set_xticks([], minor=True)
             axes.set_xlabel(AXIS_NAMES.get(x, x))
             if x == "threads" and ticks[-1] > cpu.cores():
@@ -114,7 +114,8 @@ def _stack(axes: Any, position: int, row: pd.Series, parts: list[float], scale: 
             position, part * scale, 0.7, (end - part) * scale, **_fill(colour, last=i == len(parts) - 1)
         )
     axes.plot([row.low * scale, row.high * scale], [position] * 2, "|-", color="0.15", lw=0.7, ms=3, mew=0.7)
-    axes.text(row.high * scale, position, "  " + text.number(row["mean"] * scale), va="center", fontsize=6.5)
+    mean, tip = text.number(row["mean"] * scale), (row.high * scale, position)
+    axes.annotate(mean, tip, (3, 0), textcoords="offset points", va="center", fontsize=6.5)
 
 
 def _fill(colour: str, last: bool) -> dict[str, Any]:

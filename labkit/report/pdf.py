@@ -16,8 +16,12 @@ from matplotlib.font_manager import findSystemFonts, get_font
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")  # the figures' own
 MARKDOWN = "gfm-emoji-autolink_bare_uris-yaml_metadata_block"
 TYPST_FOR = {"LABKITCONTENTS": "#contents()", "LABKITPAGE": "#pagebreak(weak: true)"}
+ANSWER_COLUMNS = "<colgroup>" + "".join(f'<col style="width: {w}%">' for w in (6, 30, 64)) + "</colgroup>"
 HTML_EDITS = {
     r"<!-- contents -->.*?<!-- /contents -->": "<p>LABKITCONTENTS</p>",
+    r'(<h2 id="answers">Answers</h2>\s*<table>)': r"\1" + ANSWER_COLUMNS,
+    r"(?<=\d)(</strong>)? ±": "\\1\N{NO-BREAK SPACE}±",
+    r"\bn = (?=\d)": "n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}",
     r"<!-- page -->": "<p>LABKITPAGE</p>",
     r"<p>(<img [^>]*>)</p>\s*<p><em>(Figure [^\n]*)</em></p>": r"<figure>\1<figcaption>\2</figcaption></figure>",
     r"<p><em>(Table [^\n]*)</em></p>\s*<table([^>]*)>": r"<table\2><caption>\1</caption>",
@@ -48,7 +52,7 @@ def convert(markdown: str, folders: Sequence[Path]) -> bytes:
 def characters_without_font(markdown: str) -> list[str]:
     """Those that the PDF will show as boxes."""
     missing = {character for character in markdown if character.isprintable() and not character.isascii()}
-    for path in [FONTS / "DejaVuSans.ttf", *findSystemFonts()]:
+    for path in [str(FONTS / "DejaVuSans.ttf"), *findSystemFonts()]:
         if not missing:
             break
         with contextlib.suppress(OSError, RuntimeError):  # a font that FreeType cannot open

@@ -15,6 +15,7 @@ from labkit.textbook import border
 
 TUNED, BEST_PEER = "tuned", "NumPy/SciPy"
 DENSE_GEMM = "dense GEMM"  # the candidate that sits out where a sparse matrix is too large to make dense
+DENSE_BLAS = "NumPy dense"
 DENSE_LIMIT = 1 << 26  # elements of a sparse matrix that is worth making dense
 
 
@@ -58,7 +59,7 @@ def of_sparse_product(a: BSR, bound: float) -> Candidates:
         "SciPy CSR": Candidate(product, setup=lambda a, b: (a.to_scipy().astype(via), b)),
     }
     if a.shape[0] * a.shape[1] <= DENSE_LIMIT:
-        marks["NumPy dense"] = Candidate(product, setup=lambda a, b: (a.to_dense().astype(via), b))
+        marks[DENSE_BLAS] = Candidate(product, setup=lambda a, b: (a.to_dense().astype(via), b))
     return marks
 
 

@@ -41,7 +41,7 @@ def maps(candidates: Candidates, case: Case, cache: Cache, arrays: Sequence[str]
             title = f"{array}: {maps[array].misses.sum():,}"
             misses = _image(right, maps[array].misses, title, cmap="OrRd", norm=PowerNorm(0.6, 0, most))
         row[0].set_ylabel(name)
-    bar = {"location": "bottom", "shrink": 0.7, "aspect": 30}
+    bar: dict[str, Any] = {"location": "bottom", "shrink": 0.7, "aspect": 30}
     key = figure.colorbar(order, ax=rows[:, : len(arrays)], label="order of first access", **bar)
     key.set_ticks([0, 1], labels=["first", "last"])
     ticks = MaxNLocator(5, integer=True)

@@ -3,6 +3,7 @@
 Every expected result is worked out in float64 by NumPy or SciPy, never by one of labkit's kernels.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ PARTNER_COLUMNS = 128
 
 # A question makes about 30 calls on a case, at about 10⁹ multiply-adds a second for the slower loops.
 SECONDS_PER_WORK, MAX_SECONDS, MAX_BYTES = 30 / 1e9, 600, 1 << 30
+VECTOR_GAIN = 10  # the sparse questions run only loops that vectorise
 
 
 def products(
@@ -36,7 +38,7 @@ def products(
 ) -> list[Case]:
     """C = A B. A dense file joins if its product's footprint lies in one of the memory `levels`, or in any."""
     supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
-    for m, k, n in sizes.shapes(chosen, 3, 3 * itemsize, supply.quick):
+    for m, k, n in sizes.of_dense(chosen, 3, 3 * itemsize, supply.quick):
         name = sizes.name((m, k, n))
         if _affordable(supply, name, m * k * n, (m * k + k * n + m * n) * itemsize):
             a, b = supply.generated(generate.dense, m, k), supply.generated(generate.dense, k, n, seed=1)
@@ -62,7 +64,7 @@ def transposes(chosen: Any, dtype: str, supply: Supply | None = None) -> list[Ca
         facts = _facts(a.dtype, 2 * a.nbytes, a.shape) | {"unit": "elements"}
         return Case(name, (a,), a.T, a.size, peers.of_transpose(), facts)
 
-    for shape in sizes.shapes(chosen, 2, 2 * itemsize, supply.quick):
+    for shape in sizes.of_dense(chosen, 2, 2 * itemsize, supply.quick):
         if _affordable(supply, sizes.name(shape), 0, 2 * math.prod(shape) * itemsize):
             cases.append(case(sizes.name(shape), supply.generated(generate.dense, *shape)))
     for name, a in supply.files(DENSE):
@@ -76,27 +78,24 @@ def sparse_products(
 ) -> list[Case]:
     """C = A B, with A sparse and n × n, and B n × n/2. Only multiply-adds by non-zeros count as work."""
     supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
-    pairs = {"medium": 2 * itemsize, "large": itemsize}  # A may be next to nothing, or as large as if dense
-    for size in chosen if isinstance(chosen, list | tuple) else [chosen]:
-        if size in ("medium", "large") and not supply.quick:  # the course's sizes are powers of two
-            size = sizes.named_sides(pairs[size])[f"{size} pair"][1]
-        for m, k in sizes.shapes([size], 2, 2 * itemsize, supply.quick):
-            n, side = max(k // 2, 1), sizes.name((m, k))
-            if not _affordable(supply, side, m * k * n // 10, (m * k + k * n + m * n) * itemsize):
-                continue
+    for pattern, (m, k) in itertools.product(patterns, sizes.of_sparse(chosen, itemsize, supply.quick)):
+        n, side = max(k // 2, 1), sizes.name((m, k))
+        if pattern not in PATTERNS:
+            raise ValueError(f"a pattern is {text.listed(PATTERNS, 'or')}, not {pattern!r}")
+        if _affordable(supply, side, m * k * n // VECTOR_GAIN, (m * k + k * n + m * n) * itemsize):
             b = supply.generated(generate.dense, k, n, seed=1)
-            for pattern, density in ((p, d) for p in patterns for d in np.atleast_1d(densities).tolist()):
+            for density in np.atleast_1d(densities).tolist():
                 a = supply.generated(PATTERNS[pattern], m, k, density)
                 case = _product(f"{100 * density:g}% {pattern} {side}", a, b, dtype)
                 facts = {"pattern": pattern, "family": f"{pattern}, {side}", "density": density}
-                cases.append(replace(case, facts=facts | dict(case.facts)))
+                cases.append(replace(case, facts={**case.facts, **facts}))
     partners = dict(supply.files(DENSE))
     for name, a in supply.files(SPARSE):
         stored = min(a.nnz * 16**2, math.prod(a.shape))  # at worst, in the largest blocks
         footprint = (stored + sum(a.shape) * PARTNER_COLUMNS) * itemsize
         if not a.nnz:
             supply.skip(name, "it has no non-zeros, so there is no work to time")
-        elif _affordable(supply, name, stored * PARTNER_COLUMNS // 10, footprint):
+        elif _affordable(supply, name, stored * PARTNER_COLUMNS // VECTOR_GAIN, footprint):
             cases.append(_given(_product(name, a, _partner(a, partners, supply), dtype), supply))
     return _some(list({case.name: case for case in cases}.values()), supply)
 
@@ -120,7 +119,7 @@ def filterings(
         sizes.name((h, w)): np.pad(
             photograph[:h, :w], [(0, max(h - 600, 0)), (0, max(w - 512, 0))], "symmetric"
         )
-        for h, w in sizes.shapes(chosen, 2, 2 * itemsize, supply.quick)
+        for h, w in sizes.of_dense(chosen, 2, 2 * itemsize, supply.quick)
         if _affordable(supply, sizes.name((h, w)), 0, 2 * h * w * itemsize)
     }
     files = dict(supply.files(IMAGE))

@@ -43,7 +43,7 @@ class Question:
         self._shown: list[dict[str, str]] = []  # by the cell that is running
         self._defaults: dict[str, Any] = {}
         self._overrides: dict[str, Any] = {}
-        self._answer = ""
+        self._answer, self._load = "", machine.load_meter()
         for earlier in self._shell.history_manager.input_hist_raw[:-1]:
             self._record(self._cell_of(earlier), earlier)
         if Question._listening:
@@ -109,6 +109,7 @@ class Question:
             defaults=self._defaults,
             overrides=self._overrides,
             machine=machine.describe(),
+            load=round(self._load(), 2),
             digests=digests(self.notebook, parameters),
             cells=self._cells,
             files=self.supply.notes,

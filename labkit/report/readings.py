@@ -14,6 +14,7 @@ from labkit.runtime import cpu
 from labkit.textbook import gemm
 
 NEARLY_LINEAR = 0.85  # of the ideal speed-up
+EVEN = 1.1  # schedules whose busiest threads differ by less are equally balanced
 AGREEMENT = 1.2  # a prediction within this factor accounts for a measurement
 
 
@@ -60,14 +61,14 @@ def threads(result: Comparison, kernel: str, launches: Comparison, misses: pd.Da
             demand = traffic * table[table["case"] == case].work.iloc[0] / mean[case, fitting]
             cause = (
                 f", so that is not the cause. By the model the threads draw {text.number(demand / 1e9, 2)} GB/s "
-                "from beyond L2. The likely limit, which this run does not test, is something that they share: "
+                "from beyond L2. The likely limit, not tested here, is something that they share: "
                 "that bandwidth, a physical core, or the machine with other programs."
             )
         paragraphs.append(opening + cause)
     if most > fitting:
         shortest = mean.xs(fitting, level="threads").idxmin()
         costs = [
-            f"{text.times(ratio) if ratio >= 1 else text.percent(ratio)} the time of {text.escape(name)}"
+            f"{text.times(ratio) if ratio >= 1 else text.percent(ratio) + ' of'} the time for {text.escape(name)}"
             for name in dict.fromkeys([shortest, case])
             for ratio in [launch[most] / mean[name, fitting]]
         ]
@@ -133,22 +134,22 @@ def balance(result: Comparison, turns: pd.DataFrame, cases: Iterable[str]) -> st
     for case in cases:
         static, dynamic = busiest[case, "static"], busiest[case, "dynamic"]
         gap = result.where(case=case).gap("SpMM (dynamic)", "SpMM (static)")
-        agrees = 1 / AGREEMENT <= gap.speedup * dynamic / static <= AGREEMENT
-        if agrees:
-            reading = (
-                "**Balance accounts for it.**" if gap.faster else "**There is next to no imbalance to mend.**"
-            )
-        elif gap.speedup < static / dynamic:
-            reading = (
-                "**Balance does not account for it.** A likely cause, which this run does not test, is that "
-                "every block row costs a visit to a counter that the threads share."
-            )
+        predicted = static / dynamic
+        uneven = max(predicted, 1 / predicted) > EVEN
+        if not uneven and not gap.real:
+            reading = "**There is next to no imbalance to mend.**"
+        elif uneven and gap.real and 1 / AGREEMENT <= gap.speedup / predicted <= AGREEMENT:
+            reading = "**Balance accounts for it.**"
         else:
-            reading = "**Balance does not account for it**: the traced run and the timed ones disagree."
+            reading = "**Balance alone does not account for it.**" + text.when(
+                gap.speedup < predicted,
+                " A likely cause, not tested here, is what the dynamic schedule pays for every block row: a "
+                "visit to the shared counter, and rows of C that the other core has just fetched.",
+            )
         paragraphs.append(
             f"For {text.escape(case)}, the busiest thread multiplies {text.percent(static)} of the blocks under "
             f"the static schedule and {text.percent(dynamic)} under the dynamic one. That predicts dynamic "
-            f"running at {text.times(static / dynamic)} the speed; the clock says {text.times(gap.speedup)}. {reading}"
+            f"running at {text.times(predicted)} the speed; the clock says {text.times(gap.speedup)}. {reading}"
         )
     return "\n\n".join(paragraphs)
 

@@ -15,7 +15,7 @@ from labkit.report.lab import Notebook, conformed, digest
 
 FORMAT = 1
 CHANGES = {
-    "package": "labkit's code has changed",
+    "package": "the package's code has changed",
     "machine": "it was measured on another machine, installation or copy of the lab",
     "inputs": "its input files have changed",
 }
@@ -30,6 +30,7 @@ class Run:
     defaults: dict[str, Any]
     overrides: dict[str, Any]
     machine: dict[str, Any]
+    load: float
     digests: dict[str, str]
     cells: dict[str, str]
     files: dict[str, dict[str, str]]
@@ -54,7 +55,7 @@ class Run:
         return path
 
     @classmethod
-    def load(cls, notebook: Notebook) -> "Run | None":
+    def read(cls, notebook: Notebook) -> "Run | None":
         path = _path(notebook)
         if not path.exists():
             return None

@@ -15,6 +15,7 @@ from labkit.report import text
 from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Lab, Notebook, tagged
 from labkit.report.runs import Run
 
+BUSY = 0.15  # of the cores
 _FENCE_OR_HEADING = re.compile(r"^(```|~~~).*?^\1|^(#{1,5} )", re.MULTILINE | re.DOTALL)
 _LOCAL_IMAGE = re.compile(r"""(!\[[^\]]*\]\(<?|<img [^>]*src=["'])(?![a-z]+:|/)""")
 
@@ -92,19 +93,22 @@ class Section:
         again = f"`labkit run {self.notebook.short_name}`"
         if self.missing:
             return f"> **Not run.** There are no results yet: {again} makes them."
-        notices = (
-            [f"> **Stale.** Since this run, {text.listed(self.stale)}. {again} renews it."]
-            if self.stale
-            else []
-        )
+        notices = []
+        if self.stale:
+            notices.append(f"> **Stale.** {text.sentence(text.listed(self.stale))} {again} renews it.")
         if self.run and self.run.quick:
             notices.append("> **Quick run.** Small sizes and few samples: a rehearsal, not an answer.")
+        if self.run and self.run.load > BUSY * self.run.machine["cores"]:
+            notices.append(
+                f"> **Busy machine.** Other programs kept {self.run.load:.1f} of the cores at work during this "
+                "run, which skews timings, and threaded ones most."
+            )
         return "\n\n".join(notices)
 
 
 def sections(lab: Lab) -> list[Section]:
     """Every question, and those notebooks of beyond/ that have been run."""
-    runs = {notebook: Run.load(notebook) for notebook in lab.questions() + lab.appendices()}
+    runs = {notebook: Run.read(notebook) for notebook in lab.questions() + lab.appendices()}
     return [Section(notebook, run) for notebook, run in runs.items() if run or not notebook.is_appendix]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from labkit.inputs.checks import positive
 from labkit.runtime import cpu
 
+NEIGHBOUR = 125 / 128  # 250 for 256, and 1000 for 1024
 QUICK = {"small": [32], "medium": [100], "medium pair": [125, 128], "large": [160], "large pair": [125, 128]}
 
 
@@ -21,25 +22,35 @@ def named_sides(bytes_per_cell: float) -> dict[str, list[int]]:
 
     A pair is a power of two, whose rows crowd into few cache sets, and its round neighbour.
     """
-    l1, l2 = (math.sqrt(cache.size / bytes_per_cell) for cache in cpu.caches()[:2])
-    medium, large = 2 ** math.floor(math.log2(l2)), 2 ** math.ceil(math.log2(2 * l2))
+    l1, l2 = _sides_that_fill(bytes_per_cell)
+    medium, large = 2 ** math.floor(math.log2(l2)), 2 ** math.ceil(math.log2(2 * l2 / NEIGHBOUR))
     return {
         "small": [max(int(0.9 * l1) // 16 * 16, 16)],
-        "medium": [neighbour(medium)],
-        "medium pair": [neighbour(medium), medium],
+        "medium": [int(NEIGHBOUR * medium)],
+        "medium pair": [int(NEIGHBOUR * medium), medium],
         "large": [math.ceil(2 * l2 / 100) * 100],
-        "large pair": [neighbour(large), large],
+        "large pair": [int(NEIGHBOUR * large), large],
     }
 
 
-def neighbour(power_of_two: int) -> int:
-    """250 for 256, 1000 for 1024."""
-    return power_of_two * 125 // 128
+def _sides_that_fill(bytes_per_cell: float) -> list[float]:
+    return [math.sqrt(cache.size / bytes_per_cell) for cache in cpu.caches()[:2]]
 
 
-def shapes(sizes: Any, rank: int, bytes_per_cell: float, quick: bool = False) -> list[tuple[int, ...]]:
+def of_dense(sizes: Any, rank: int, bytes_per_cell: float, quick: bool) -> list[tuple[int, ...]]:
     """`sizes` as distinct shapes of `rank` sides. Each is a side, a list of sides, or one of the names."""
-    names = QUICK if quick else named_sides(bytes_per_cell)
+    return _shapes(sizes, rank, QUICK if quick else named_sides(bytes_per_cell))
+
+
+def of_sparse(sizes: Any, itemsize: int, quick: bool) -> list[tuple[int, ...]]:
+    """The same for a sparse A, with powers of two as in the course. B and C together have n² elements,
+    and A has anything from next to none to as many again."""
+    within, large = named_sides(2 * itemsize), 2 ** math.ceil(math.log2(2 * _sides_that_fill(itemsize)[1]))
+    names = {"small": within["small"], "medium": within["medium pair"][1:], "large": [large]}
+    return _shapes(sizes, 2, {name: QUICK[name] for name in names} if quick else names)
+
+
+def _shapes(sizes: Any, rank: int, names: dict[str, list[int]]) -> list[tuple[int, ...]]:
     found: list[tuple[int, ...]] = []
     for size in sizes if isinstance(sizes, Sequence) and not isinstance(sizes, str) else [sizes]:
         if isinstance(size, str) and size in names:

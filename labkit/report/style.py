@@ -53,7 +53,6 @@ def apply() -> None:
             **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7.5),
             "grid.color": "0.9",
             "legend.frameon": False,
-            "lines.markersize": 4.5,
             "svg.fonttype": "none",  # text stays text, so any installed font can supply a character
             "svg.hashsalt": "labkit",
             "text.parse_math": False,
@@ -66,7 +65,8 @@ def look(kernel: str) -> dict[str, Any]:
     spare = FOR_USERS[zlib.crc32(kernel.encode()) % len(FOR_USERS)]
     colour, marker = LOOKS.get((SAME_AS | MIRRORS).get(kernel, kernel), spare)
     face = "white" if kernel in MIRRORS else colour
-    return {"color": colour, "marker": marker, "markerfacecolor": face, "markeredgecolor": colour}
+    size = 6.5 if marker == "*" else 4.5
+    return {"color": colour, "marker": marker, "markerfacecolor": face, "markeredgecolor": colour, "ms": size}
 
 
 def figure(height: float) -> Figure:
@@ -85,7 +85,7 @@ def plain_log_ticks(axis: Axis, sparse: bool = False) -> None:
 
 
 def with_legend(figure: Figure) -> Figure:
-    keys = {key.get_label(): key for axes in figure.axes for key in axes.get_legend_handles_labels()[0]}
+    keys = {str(key.get_label()): key for axes in figure.axes for key in axes.get_legend_handles_labels()[0]}
     across = 5 if max(map(len, keys)) <= 18 else 4 if max(map(len, keys)) <= 25 else 3
     across = math.ceil(len(keys) / math.ceil(len(keys) / across))
     figure.legend(keys.values(), keys, loc="outside upper center", ncols=across, columnspacing=1.5)

@@ -33,13 +33,13 @@
 #show figure.caption: it => block(width: 100%, sticky: it.kind == table, align(left, text(size: 9pt, it.body)))
 #show figure.where(kind: table): set figure.caption(position: top)
 // A table stays in one piece unless it is long.
-#show figure.where(kind: table): it => layout(page => {
-  set block(breakable: measure(it, width: page.width).height > 9cm)
-  it
-})
+#show figure.where(kind: table): set block(breakable: true)
+#show figure.where(kind: table): it => context block(
+  width: 100%, breakable: measure(it, width: 17.5cm).height > 9cm, it,
+)
 
 #set table(
-  inset: (x: 5pt, y: 3.6pt),
+  inset: (x: 4pt, y: 3.6pt),
   stroke: (_, y) => (bottom: if y == 0 { 0.7pt + accent } else { 0.3pt + luma(205) }),
 )
 #show table: set text(size: 9pt, hyphenate: false)

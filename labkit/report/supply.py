@@ -34,7 +34,9 @@ class Supply:
                 continue
             if found == kind:
                 what = f"{kind}, {' × '.join(map(str, contents.shape))}"
-                self.notes[name] = {"what": what if kind == IMAGE else f"{what}, {contents.dtype}"}
+                self.notes.setdefault(name, {})["what"] = (
+                    what if kind == IMAGE else f"{what}, {contents.dtype}"
+                )
                 yield name, contents
 
     def use(self, name: str) -> None:
@@ -94,7 +96,7 @@ def read(path: Path) -> tuple[str, Any]:
 
 def survey(root: Path, inputs: Sequence[str]) -> dict[str, str]:
     """Why each unusable file in the given folders is so. An input with nothing usable is a ValueError."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     for given in inputs:
         found, unusable = find(root, [given]), {}
         for name, path in found.items():

@@ -30,38 +30,32 @@ def markdown(head: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> s
 
 
 def times(result: Comparison, across: str = "candidate") -> Table:
-    """Mean times with their intervals: a row for each case, and a column for each candidate or thread count."""
+    """Mean times with their intervals, by case. Candidates and thread counts go one `across`, one down."""
     table = peers.with_best_only(result.summary)
-    by_threads = across == "threads"
-    left = 2 if by_threads else 1
-    table["column"] = table.threads.fillna(1).map(_threads) if by_threads else _short_names(table)
-    columns, rows = list(table["column"].unique()), []
+    counts = table.threads.fillna(1)
+    names = [labels.without(name, "threads", n) for name, n in zip(table.candidate, counts, strict=True)]
+    varied = table.kernel[table.kernel != names].unique()
+    if len(varied) == 1:  # its settings are name enough
+        names = [labels.settings_in(name, varied[0]) for name in names]
+    table = table.assign(Kernel=list(map(text.escape, names)), Threads=counts.map(_threads))
+    column, down = ("Threads", "Kernel") if across == "threads" else ("Kernel", "Threads")
+    left = ["Case", down] if across == "threads" or counts.nunique() > 1 else ["Case"]
+    columns, rows = list(table[column].unique()), []
     for case, one in result.by():
         own = table[table["case"] == case]
         unit = text.time_unit(own[~own.mark]["mean"].min())
-        cells: dict[str, dict[str, str]] = {}
-        for _, row in own.iterrows():
-            name = labels.without(row.candidate, "threads", row.threads) if by_threads else ""
-            cells.setdefault(name, {})[row["column"]] = _timing(row, unit, row.candidate in one.leaders)
-        for i, (name, found) in enumerate(cells.items()):
-            first = [text.when(i == 0, f"{text.escape(case)} ({unit})"), text.escape(name)]
-            rows.append([*first[:left], *(found.get(column, "") for column in columns)])
-    legend = "Mean time per call and its 95% interval; the leaders are in bold."
-    if by_threads and table.threads.max() > cpu.cores():
-        legend += " ‡ marks more threads than cores."
-    if table.noisy.any():
-        legend += f" † stayed noisy: its interval is wider than ±{text.percent(verdict.NOISY - 1)}."
-    head = ["Case", "Kernel"][:left] + [text.escape(column) for column in columns]
-    return Table(markdown(head, rows, left), legend)
-
-
-def _short_names(table: pd.DataFrame) -> list[str]:
-    """Where only one kernel has variants, their settings are name enough: "tile 8"."""
-    varied = table[table.candidate != table.kernel].kernel.unique()
-    if len(varied) != 1:
-        return list(table.candidate)
-    prefix = f"{varied[0]} ("
-    return [name.removeprefix(prefix)[:-1] if name.startswith(prefix) else name for name in table.candidate]
+        for i, (name, line) in enumerate(own.groupby(down, sort=False)):
+            cells = {
+                row[column]: _timing(row, unit, row.candidate in one.leaders) for _, row in line.iterrows()
+            }
+            first = [text.when(i == 0, f"{text.escape(case)} ({unit})"), name][: len(left)]
+            rows.append(first + [cells.get(heading, "") for heading in columns])
+    legend = text.joined(
+        "Mean time per call and its 95% interval; the leaders are in bold.",
+        text.when(len(left) > 1 and counts.max() > cpu.cores(), "‡ marks more threads than cores."),
+        text.when(table.noisy.any(), f"† stayed noisy: wider than ±{text.percent(verdict.NOISY - 1)}."),
+    )
+    return Table(markdown(left + columns, rows, len(left)), legend)
 
 
 def _threads(count: int) -> str:

@@ -1,8 +1,9 @@
 """Verdicts in words. Every name, ratio and direction in these sentences is read from the samples."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from labkit.measure import labels
 from labkit.measure.comparison import Comparison
 from labkit.measure.verdict import Gap
 from labkit.report import peers, text
@@ -16,9 +17,9 @@ class Answer(NamedTuple):
     full: str
 
 
-def best(kernel: str) -> Pick:
+def best(kernel: str, **settings: Any) -> Pick:
     """Picks the fastest variant of a kernel."""
-    return lambda one: one.where(kernel=kernel).fastest
+    return lambda one: one.where(kernel=kernel, **settings).fastest
 
 
 def gaps(result: Comparison, candidate: Pick, baseline: Pick) -> dict[str, Gap]:
@@ -53,9 +54,10 @@ def winners(result: Comparison, brief: bool = False) -> str:
     for case, one in cases.items():
         in_order_given = tuple(name for name in one.samples.candidate.unique() if name in one.leaders)
         groups.setdefault(in_order_given, []).append(case)
-    clauses = []
+    kernels = result.where(mark=False).samples.kernel.unique()
+    sole, clauses = kernels[0] if len(kernels) == 1 else "", []
     for leaders, won in sorted(groups.items(), key=lambda group: -len(group[1])):
-        names = [text.escape(name) for name in leaders]
+        names = [text.escape(labels.settings_in(name, sole)) for name in leaders]
         if len(names) > 1:
             who = text.listed(names) if len(names) <= 3 else text.counted(len(names), "candidate")
             clauses.append(f"{who} tie {where(won, cases, brief)}")
@@ -72,7 +74,7 @@ def where(cases: Collection[str], among: Collection[str], brief: bool = False) -
     if len(cases) == len(among) > 1:
         return "in every case"
     names = [text.escape(case) for case in cases]
-    if len(among) > 1 and (len(cases) > 3 or len("".join(names)) > (24 if brief else 70)):
+    if len(among) > 1 and (len(cases) > 3 or len("".join(names)) > (24 if brief else 44)):
         return f"in {len(cases)} of {len(among)} cases"
     return f"for {text.listed(names)}"
 
@@ -80,11 +82,11 @@ def where(cases: Collection[str], among: Collection[str], brief: bool = False) -
 def closing(result: Comparison, known: Collection[str]) -> str:
     """Sentences on the user's own kernels, which are those not `known`, and on the reference marks."""
     contest = result.samples[~result.samples.mark]
-    sentences = []
+    sentences, marks = [], _marks(result)
     for kernel in contest.kernel[~contest.kernel.isin(list(known))].unique():
         found = gaps(result, best(kernel), lambda one: one.where(kernel=list(known)).fastest)
         sentences.append(f"**{text.escape(kernel)}** is {effect(found, 'the best of the others')}.")
-    return " ".join(["", *sentences, _marks(result)]).rstrip()
+    return text.joined(" ".join(["", *sentences]), text.when(marks, f"\n\n{marks}"), by="")
 
 
 def _marks(result: Comparison) -> str:
@@ -97,6 +99,6 @@ def _marks(result: Comparison) -> str:
         return ""
     tuned, peer = (text.times(fastest / means[mark]) for mark in (peers.TUNED, peers.BEST_PEER))
     return (
-        f"For reference, {where([table['case'].iloc[0]], [])} the tuned kernel runs at {tuned} the speed of "
-        f"the fastest loop here, and the best route in NumPy or SciPy at {peer}."
+        f"Beside the fastest of these loops {where([table['case'].iloc[0]], [])}, the tuned kernel runs at "
+        f"{tuned} the speed, and the best route in NumPy or SciPy at {peer}."
     )

@@ -14,7 +14,7 @@ from labkit.report import tables, text
 
 LEVELS = ("L1", "L2")
 MORE_MISSES, FEW_MISSES = 1.25, 0.002  # a ratio that counts as more, and a difference too small to count
-VECTORISED = 1.5  # a kernel that gains this much from SIMD is taken to be using it
+NO_GAIN, VECTORISED = 1.2, 1.5  # gains from SIMD: too little to mention, and enough to show that it is in use
 
 
 class Weakness(NamedTuple):
@@ -27,7 +27,7 @@ class Weakness(NamedTuple):
 
 
 _SHORT_LOOPS = Weakness(
-    simd="its innermost loop is only a tile long, too short to pay for setting up a vector loop",
+    simd="its innermost loop is only a tile long, so it must set up a vector loop again for every tile",
     misses="it leaves each cache line part-used, and must fetch it again for a later tile",
     other="the cost of starting and ending so many short loops",
 )
@@ -44,15 +44,19 @@ WEAKNESSES = {
     ),
     "outer product": Weakness(
         misses="it sweeps the whole of C once for every k",
-        other="that it writes to the matrix that it streams, C, and the model does not count write-backs",
+        other="that it writes to all of C on every pass, and the model charges nothing for writing back",
     ),
     "Gustavson": Weakness(
         misses="it streams the whole of B once for every row of A",
-        other="that it loads and stores an element of C at every step",
+        other="that each pass along its row of C has to wait for the stores of the pass before",
     ),
     **dict.fromkeys(["outer KNM", "Gustavson NKM"], _COLUMN_WALK),
     **dict.fromkeys(["inner, B by columns", "outer, A by columns"], Weakness(other="its transpose")),
     **dict.fromkeys(["tiled Gustavson", "tiled", "blocked"], _SHORT_LOOPS),
+    "sequential": Weakness(
+        misses="the filter's rows are too long to stay in cache from one output row to the next"
+    ),
+    "SpMM": Weakness(misses="it uses the rows of B and C that it fetches fewer times before they are gone"),
     "naive": Weakness(
         misses="each read comes from another cache line, which is gone before the next row needs it",
         other="that its reads stride over many pages, and the model has no TLB",
@@ -61,6 +65,13 @@ WEAKNESSES = {
     "im2col + GEMM": Weakness(
         misses="it writes every pixel once for each tap, reads all that back, and sweeps the output once a tap",
         other="the extra copy of every pixel for each tap",
+    ),
+}
+
+
+AGAINST = {  # where a slower kernel shares its weakness with a faster one, and differs in something else
+    ("outer product", "outer, A by columns"): Weakness(
+        misses="each step down a column of A touches a new cache line", other="its walk down the columns of A"
     ),
 }
 
@@ -79,20 +90,20 @@ class Evidence:
         return self.result.where(case=self.case, mark=False)
 
     def table(self) -> tables.Table:
-        timed, unit = self.timed.summary, text.time_unit(self.timed.summary["mean"].min())
-        clocks = [self.timed] if self.scalar is None else [self.timed, self.scalar]
+        unit = text.time_unit(self.timed.summary["mean"].min())
+        clocks = {"Time": self.timed.contest} | ({"Without SIMD": self._without_simd} if self.scalar else {})
         rows = [
             [text.escape(name)]
-            + [_time(clock, name, unit) for clock in clocks]
+            + [_mean(clock.get(name), unit) for clock in clocks.values()]
             + [self._misses_cell(name, level) for level in LEVELS]
-            for name in timed.candidate
+            for name in self.timed.summary.candidate
         ]
-        head = [f"Time ({unit})", f"Without SIMD ({unit})"][: len(clocks)] + [f"{x} misses" for x in LEVELS]
+        head = [f"{name} ({unit})" for name in clocks] + [f"{level} misses" for level in LEVELS]
         own = self.misses[self.misses["case"] == self.case]
         legend = (
             f"For {text.escape(self.case)}. Misses are the cache model's, per {self._unit}"
             f"{text.when((own.simulated < 1).any(), ', from a sample of the accesses')}; "
-            "in brackets, the share due to conflict."
+            "any share due to conflict is in brackets."
         )
         return tables.Table(tables.markdown(["Kernel", *head], rows, left=1), legend)
 
@@ -109,49 +120,56 @@ class Evidence:
         if not gap.real:
             differing = more or fewer
             model = (
-                f"Model and clock disagree: {differing}, at no visible cost."
+                f"Model and clock disagree: the model {differing}, at no visible cost."
                 if differing
-                else self._alike(slow)
+                else self._alike(slow, fast)
             )
             return f"{opening}**{a} and {b} are level**. {model}"
 
-        weakness = WEAKNESSES.get(self.timed.where(candidate=slow).samples.kernel.iloc[0], Weakness())
-        sentences = [f"{opening}**{a} is {text.times(gap.speedup)} faster than {b}**."]
-        simd, remains = self._simd(fast, slow, weakness, bool(more))
-        sentences.append(simd)
-        if more and remains:
-            sentences.append(f"That points to locality, and {more}{_because(weakness.misses)}.")
+        weakness = self._weakness(slow, fast)
+        simd, rest = self._simd(fast, slow, weakness, bool(more))
+        if more and rest:
+            model = f"The cause of {rest} is locality, by the model: it {more}{_because(weakness.misses)}."
         elif more:
-            sentences.append(f"Although {more}, those misses cost no visible time without SIMD.")
-        elif remains:
-            model = f"{fewer[0].upper()}{fewer[1:]}." if fewer else self._alike(slow)
-            guess = text.when(
-                weakness.other, f" A likely cause, which this run does not test, is {weakness.other}."
-            )
-            sentences.append(f"{model} So model and clock disagree: misses do not account for it.{guess}")
+            model = f"The model {more}, but without SIMD those cost next to no time."
         else:
-            sentences.append(f"Indeed, {fewer}." if fewer else self._alike(slow))
-        return text.joined(*sentences)
+            model = f"The model even {fewer}." if fewer else self._alike(slow, fast)
+            if rest and not math.isnan(self._rate(slow, "L1") + self._rate(fast, "L1")):
+                model += f" So misses do not explain {rest}: model and clock disagree."
+                model += text.when(weakness.other, f" A likely cause, not tested here, is {weakness.other}.")
+        return text.joined(f"{opening}**{a} is {text.times(gap.speedup)} faster than {b}**.", simd, model)
 
-    def _simd(self, fast: str, slow: str, weakness: Weakness, more_misses: bool) -> tuple[str, bool]:
-        """What turning vectorisation off shows, and whether any of the gap is left to explain."""
-        if self.scalar is None or not {fast, slow} <= self.scalar.where(simd=False).contest.keys():
-            return "", True
+    def _weakness(self, slow: str, fast: str) -> Weakness:
+        """Nothing is known of a user's kernel, so nothing is guessed about a race with one."""
+        slower, faster = (self.timed.where(candidate=name).samples.kernel.iloc[0] for name in (slow, fast))
+        known = slower in WEAKNESSES and faster in WEAKNESSES
+        return AGAINST.get((slower, faster), WEAKNESSES[slower]) if known else Weakness()
+
+    def _simd(self, fast: str, slow: str, weakness: Weakness, more_misses: bool) -> tuple[str, str]:
+        """What turning vectorisation off shows; and what is left to explain: "the gap", "the rest" or nothing."""
+        if self.scalar is None or not {fast, slow} <= self._without_simd.keys():
+            return "", "the gap"
         gap, left = self.timed.gap(fast, slow), self.scalar.gap(fast, slow)
         gain = {x: self.scalar.contest[x].mean() / self.timed.contest[x].mean() for x in (fast, slow)}
         after = "closes" if not left.real else f"is {text.times(left.speedup)}" if left.faster else "reverses"
-        off, b = f"With vectorisation off the gap {after}", text.escape(slow)
+        off = f"With vectorisation off the gap {after}"
         share = 1 - math.log(left.speedup) / math.log(gap.speedup) if left.faster else 1
-        if share < 0.25 or gain[fast] < VECTORISED:
+        if share < 0.25:
+            return f"{off}, so SIMD is not the cause.", "the gap"
+        if min(gain.values()) >= VECTORISED and (more_misses or not weakness.simd):
             return (
-                f"{off}, {'so' if left.faster else 'but neither gains much from vectors, so'} SIMD is not the cause.",
-                True,
+                f"{off}, though both gain from SIMD: it is at vector speed that they differ most.",
+                "the gap",
             )
-        if gain[slow] >= VECTORISED and (more_misses or not weakness.simd):
-            return f"{off}, yet both gain from SIMD: most of the gap shows only at vector speed.", True
-        amount = "is due to SIMD" if share == 1 else f"is {'mostly' if share > 0.5 else 'partly'} due to SIMD"
-        gains = f"which makes {text.escape(fast)} {text.times(gain[fast])} as fast and {b} {text.times(gain[slow])}"
-        return f"{off}, so it {amount}, {gains}{_because(weakness.simd)}.", share < 0.75
+        amount = "" if share == 1 else "mostly " if share > 0.5 else "partly "
+        gains = " and ".join(_gain(text.escape(name), ratio) for name, ratio in gain.items())
+        why = f"{off}, so it is {amount}due to SIMD. Vectors {gains}{_because(weakness.simd)}."
+        return why, "the rest" if share < 0.75 else ""
+
+    @cached_property
+    def _without_simd(self) -> dict[str, Any]:
+        """The candidates that could be compiled so, which a C function cannot."""
+        return self.scalar.where(simd=False).contest if self.scalar else {}
 
     def _rate(self, name: str, level: str) -> float:
         return modelled(self.misses, self.case, name, level).per_work
@@ -162,21 +180,23 @@ class Evidence:
             mine, theirs = self._rate(name, level), self._rate(other, level)
             if _is_more(mine, theirs):
                 counts = f"{_count(mine)} {level} misses per {self._unit} against {_count(theirs)}"
-                return f"the model gives {text.escape(name)} {counts}"
+                return f"gives {text.escape(name)} {counts}"
         return ""
 
-    def _alike(self, name: str) -> str:
-        rate = self._rate(name, "L1")
-        if math.isnan(rate):
+    def _alike(self, *names: str) -> str:
+        rates = [self._rate(name, "L1") for name in names]
+        if math.isnan(sum(rates)):
             return "The cache model cannot follow both kernels."
-        if rate < FEW_MISSES:
+        if max(rates) < FEW_MISSES:
             return "The model finds next to no cache misses in either."
-        return f"The model finds about as many misses in both ({_count(rate)} per {self._unit} in L1)."
+        return "The model finds about as many cache misses in both."
 
     def _misses_cell(self, name: str, level: str) -> str:
         row = modelled(self.misses, self.case, name, level)
-        conflict = f" ({text.percent(row.conflict_share)})" if row.per_work >= FEW_MISSES else ""
-        return "–" if math.isnan(row.per_work) else _count(row.per_work) + conflict
+        if math.isnan(row.per_work):
+            return "–"
+        crowded = row.per_work >= FEW_MISSES and row.conflict_share >= 0.01
+        return _count(row.per_work) + (f" ({text.percent(row.conflict_share)})" if crowded else "")
 
     @property
     def _unit(self) -> str:
@@ -203,7 +223,7 @@ def conflict(result: Comparison, misses: pd.DataFrame, pair: Iterable[Any], amon
             )
             crowded = after.conflict_share > 0.5
     if not gaps[name].faster:
-        opening = f"**The power of two costs nothing**: per {unit}, no kernel is slower at {cases[1]} than at {cases[0]}."
+        opening = f"**The power of two costs nothing** per {unit}: {cases[1]} is no slower than {cases[0]}."
         return f"{opening} " + (
             f"Model and clock disagree: it gives {model}." if model else "The model agrees."
         )
@@ -230,11 +250,15 @@ def _count(per_work: float) -> str:
     return text.number(per_work, 2) if per_work >= 1e-4 or not per_work else "under 0.0001"
 
 
+def _gain(name: str, ratio: float) -> str:
+    if ratio > NO_GAIN:
+        return f"make {name} {text.times(ratio)} as fast"
+    return f"do little for {name}" if ratio > 1 / NO_GAIN else f"make {name} {text.times(1 / ratio)} slower"
+
+
 def _because(reason: str) -> str:
     return f": {reason}" if reason else ""
 
 
-def _time(clock: Comparison, name: str, unit: str) -> str:
-    if name not in clock.contest:
-        return "–"
-    return text.number(clock.contest[name].mean() / text.TIME_UNITS[unit])
+def _mean(times: Any, unit: str) -> str:
+    return "–" if times is None else text.number(times.mean() / text.TIME_UNITS[unit])
