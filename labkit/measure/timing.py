@@ -91,16 +91,17 @@ def interleave(trials: Sequence[Trial], repeats: int, budget: float) -> None:
     """Sample every trial once a round, in shuffled order, so that a drifting machine treats all alike.
 
     There are `repeats` rounds, or up to three times as many while any trial is unsteady, as `budget` allows.
+    Whoever asks for the bare minimum is in a hurry, and gets no more.
     """
-    repeats = max(repeats, MIN_SAMPLES)
+    most = 3 * repeats if repeats > MIN_SAMPLES else MIN_SAMPLES
     order, shuffle = list(trials), random.Random(0).shuffle
     with _no_garbage_collection():
         for trial in trials:
             with _settling():
                 trial.warm_up()
         start = time.perf_counter()
-        for done in range(3 * repeats):
-            if done >= repeats and all(trial.is_steady() for trial in trials):
+        for done in range(most):
+            if done >= max(repeats, MIN_SAMPLES) and all(trial.is_steady() for trial in trials):
                 break
             if done >= MIN_SAMPLES and (time.perf_counter() - start) * (done + 1) / done > budget:
                 break

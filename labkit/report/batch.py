@@ -1,6 +1,5 @@
 """Running notebooks through papermill, one at a time, each in a kernel of its own."""
 
-import copy
 import logging
 import os
 import sys
@@ -8,13 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from labkit.report import text
-from labkit.report.lab import EXPLORE, Notebook, conformed, tagged
+from labkit.report.lab import EXPLORE, Notebook, conformed
 from labkit.report.runs import Run
 
 
@@ -45,9 +45,10 @@ def run_all(
 
 def run(notebook: Notebook, overrides: Mapping[str, Any], timeout: int | None = None) -> None:
     """Run a copy of the notebook, less its sliders. It saves its own results, if it gets that far."""
-    node, before = copy.deepcopy(notebook.node), _last_run(notebook)
-    node.cells = [cell for cell in node.cells if not tagged(cell, EXPLORE)]
-    watch = _Watch(notebook)
+    node, before, watch = nbformat.read(notebook.path, as_version=4), _last_run(notebook), _Watch()
+    for number, cell in enumerate(node.cells, 1):
+        cell.metadata["number"] = number
+    node.cells = [cell for cell in node.cells if EXPLORE not in cell.metadata.get("tags", [])]
     os.environ["JPY_SESSION_NAME"] = str(notebook.path)  # as JupyterLab tells a kernel
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
@@ -101,14 +102,12 @@ class _ThisPython(AsyncKernelManager):
 class _Watch:
     """Passes on what a notebook prints, and knows which cell it is in."""
 
-    def __init__(self, notebook: Notebook) -> None:
-        self.numbers = {cell.id: number for number, cell in enumerate(notebook.node.cells, 1)}
-        self.cell = "its start"
+    cell = "its start"
 
     def starting(self, cell: Any, cell_index: int) -> None:
         if cell.cell_type == "code" and cell.source.strip():
             self.cell = (
-                f"cell {self.numbers.get(cell.id, 'of overrides')} ({cell.source.splitlines()[0][:60]})"
+                f"cell {cell.metadata.get('number', 'of overrides')} ({cell.source.splitlines()[0][:60]})"
             )
 
     def write(self, output: str) -> None:

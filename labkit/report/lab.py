@@ -7,9 +7,8 @@ import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import nbformat
 import yaml
 
 from labkit.inputs.files import blaming
@@ -23,10 +22,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def tagged(cell: Any, *tags: str) -> bool:
-    return any(tag in cell.metadata.get("tags", ()) for tag in tags)
-
-
 def assigned_names(code: str) -> list[str]:
     nodes = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Assign | ast.AnnAssign)]
     targets = [node.targets[0] if isinstance(node, ast.Assign) else node.target for node in nodes]
@@ -38,6 +33,14 @@ def conformed(value: Any, default: Any) -> Any:
     if not isinstance(default, list) or isinstance(value, list):
         return value
     return yaml.safe_load(value) if str(value).startswith("[") else [value]
+
+
+class Cell(NamedTuple):
+    id: str
+    kind: str  # "code", "markdown" or "raw"
+    source: str
+    tags: list[str]
+    attachments: dict[str, dict[str, str]]  # pasted pictures, by name and MIME type, in base 64
 
 
 @dataclass(frozen=True)
@@ -112,28 +115,34 @@ class Notebook:
         return self.name if self.is_appendix else "Q" + self.short_name[1:].lstrip("0")
 
     @cached_property
-    def node(self) -> Any:
+    def cells(self) -> list[Cell]:
+        """Read as plain JSON: importing nbformat would add a second to every notebook's start."""
         with blaming(self.path):
-            node = nbformat.read(self.path, as_version=4)
-        for position, cell in enumerate(node.cells):
-            cell.setdefault("id", f"cell-{position}")
-        node.nbformat_minor = max(node.nbformat_minor, 5)  # the first version with cell ids
-        return node
+            return [
+                Cell(
+                    cell.get("id", f"cell-{position}"),
+                    cell["cell_type"],
+                    "".join(cell["source"]),
+                    cell["metadata"].get("tags", []),
+                    cell.get("attachments", {}),
+                )
+                for position, cell in enumerate(json.loads(self.path.read_bytes())["cells"])
+            ]
 
     @cached_property
     def experiment(self) -> dict[str, str]:
         """The code that makes the result, by cell id: the cells before `q.save(...)`, sliders aside."""
         code = {}
-        for cell in self.node.cells:
-            if cell.cell_type == "code" and cell.source.strip() and not tagged(cell, EXPLORE):
+        for cell in self.cells:
+            if cell.kind == "code" and cell.source.strip() and EXPLORE not in cell.tags:
                 if "q.save(" in cell.source:
                     break
                 code[cell.id] = cell.source.strip()
         return code
 
     @cached_property
-    def parameters_cell(self) -> Any:
-        return next((cell for cell in self.node.cells if tagged(cell, PARAMETERS)), None)
+    def parameters_cell(self) -> Cell | None:
+        return next((cell for cell in self.cells if PARAMETERS in cell.tags), None)
 
     @cached_property
     def parameters(self) -> list[str]:

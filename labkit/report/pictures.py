@@ -65,6 +65,21 @@ def block_patterns(matrices: Sequence[tuple[str, BSR]]) -> Figure:
     return figure
 
 
+def fill_map(fills: pd.DataFrame) -> Figure:
+    """How full the stored blocks are, for each case and block side."""
+    import seaborn  # slow to import, and only needed here
+
+    figure = style.figure(0.55 + 0.19 * len(fills))
+    axes, shares = figure.subplots(), 100 * fills.set_index("case")
+    words = shares.map(lambda share: text.percent(share / 100))
+    bar = {"label": "% of stored elements"}
+    seaborn.heatmap(
+        shares, vmin=0, vmax=100, cmap="mako_r", annot=words, fmt="", linewidths=1, cbar_kws=bar, ax=axes
+    )
+    axes.set(xlabel="block side", ylabel="")
+    return figure
+
+
 def timelines(turns: pd.DataFrame) -> Figure:
     """When each thread was at work: a column for each case, and a row for each schedule."""
     cases, schedules, count = turns["case"].unique(), turns.schedule.unique(), turns.thread.max() + 1

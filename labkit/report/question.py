@@ -142,12 +142,15 @@ class Question:
             self._settle_parameters()
 
     def _settle_parameters(self) -> None:
-        """A quick run takes three samples, and only the named sizes, which shrink; unless told otherwise."""
+        """A quick run takes three samples, and the first and last named sizes, which shrink."""
         vars(self).pop("supply", None)
         given = self.parameters
         if given.get("quick"):
             named = [size for size in conformed(given.get("sizes"), []) if isinstance(size, str)]
-            brief = {"repeats": MIN_SAMPLES, "sizes": named or given.get("sizes")}
+            brief = {
+                "repeats": MIN_SAMPLES,
+                "sizes": list(dict.fromkeys(named[:1] + named[-1:])) or given.get("sizes"),
+            }
             self._shell.user_ns.update({k: brief[k] for k in brief if k not in self._overrides})
 
     def _record(self, cell: str | None, code: str) -> None:

@@ -80,13 +80,6 @@ def threads(result: Comparison, kernel: str, launches: Comparison, misses: pd.Da
     return "\n\n".join(paragraphs)
 
 
-def fill_table(fills: pd.DataFrame) -> Table:
-    rows = [
-        [text.escape(case), *map(text.percent, shares)] for case, *shares in fills.itertuples(index=False)
-    ]
-    return Table(tables.markdown(["Case", *(f"{side}×{side}" for side in fills.columns[1:])], rows, left=1))
-
-
 def padding(result: Comparison, fills: pd.DataFrame, cases: Iterable[Case]) -> str:
     """Whether the zeros that large blocks store account for their time, in the case that has the most."""
     shares = fills.set_index("case").loc[[case.name for case in cases]]

@@ -69,7 +69,7 @@ class Run:
         """The reasons why running `notebook` again, with the same parameters, would be another experiment."""
         now = digests(notebook, self.parameters)
         reasons = [reason for name, reason in CHANGES.items() if self.digests[name] != now[name]]
-        aside = {cell.id for cell in notebook.node.cells} - notebook.experiment.keys()
+        aside = {cell.id for cell in notebook.cells} - notebook.experiment.keys()
         ran = [code for cell, code in self.cells.items() if cell not in aside]
         if ran != [digest(code) for code in notebook.experiment.values()]:
             reasons.insert(0, "the notebook's code cells are not those that ran, in that order")

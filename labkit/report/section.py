@@ -12,7 +12,7 @@ import nbformat
 from nbconvert import MarkdownExporter
 
 from labkit.report import text
-from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Lab, Notebook, tagged
+from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Cell, Lab, Notebook
 from labkit.report.runs import Run
 
 BUSY = 0.15  # of the cores
@@ -36,16 +36,16 @@ class Section:
         self.title = self.markdown.partition("\n")[0].removeprefix("## ")
 
     def _export(self) -> str:
-        cells = []
-        for cell in self.notebook.node.cells:
-            if tagged(cell, NOTEBOOK_ONLY, EXPLORE):
+        blocks = []
+        for cell in self.notebook.cells:
+            if NOTEBOOK_ONLY in cell.tags or EXPLORE in cell.tags:
                 continue
-            if cell.cell_type == "markdown":
-                cells.append(self._prose(cell))
-            elif cell.cell_type == "code" and self.run:
-                blocks = [self._parameters(self.run)] if tagged(cell, PARAMETERS) else []
+            if cell.kind == "markdown":
+                blocks.append(self._prose(cell))
+            elif cell.kind == "code" and self.run:
+                blocks += [self._parameters(self.run)] if PARAMETERS in cell.tags else []
                 blocks += map(self._output, self.run.outputs.get(cell.id, []))
-                cells += map(nbformat.v4.new_markdown_cell, blocks)
+        cells = [nbformat.v4.new_markdown_cell(block) for block in blocks]
         body, _ = MarkdownExporter().from_notebook_node(nbformat.v4.new_notebook(cells=cells))
         body = (
             body.strip()
@@ -55,15 +55,15 @@ class Section:
         heading, _, rest = body.partition("\n")
         return text.joined(heading, self._notice(), rest.strip(), by="\n\n")
 
-    def _prose(self, cell: Any) -> Any:
+    def _prose(self, cell: Cell) -> str:
         """A Markdown cell with its headings one level down, and its pictures where the report finds them."""
         folder = self.notebook.path.parent.relative_to(self.notebook.lab.root).as_posix()
         source = _FENCE_OR_HEADING.sub(lambda found: text.when(found[2], "#") + found[0], cell.source)
         source = _LOCAL_IMAGE.sub(lambda found: f"{found[0]}{folder}/", source)
-        for name, formats in cell.get("attachments", {}).items():
+        for name, formats in cell.attachments.items():
             path = self._plot(Path(name).suffix, base64.b64decode(next(iter(formats.values()))))
             source = source.replace(f"attachment:{name}", path).replace(f"attachment:{quote(name)}", path)
-        return nbformat.v4.new_markdown_cell(source)
+        return source
 
     def _output(self, output: dict[str, str]) -> str:
         if "markdown" in output:

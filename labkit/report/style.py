@@ -6,7 +6,7 @@ import warnings
 import zlib
 from typing import Any
 
-import seaborn as sns
+import matplotlib.style
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -42,21 +42,18 @@ FOR_USERS = [("#882255", "P"), ("#44AA99", "h"), ("#AA4499", "p"), ("#663300", "
 
 
 def apply() -> None:
-    sns.set_theme(
-        "paper",
-        "whitegrid",
-        "colorblind",
-        font="sans-serif",
-        rc={
+    matplotlib.style.use(["seaborn-v0_8-whitegrid", "seaborn-v0_8-colorblind"])
+    matplotlib.rcParams.update(
+        {
             "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-            **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.labelsize"], 8),
-            **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7.5),
+            "font.size": 7.5,
+            "axes.labelsize": 8,
+            "axes.titlesize": 8,
             "grid.color": "0.9",
-            "legend.frameon": False,
             "svg.fonttype": "none",  # text stays text, so any installed font can supply a character
             "svg.hashsalt": "labkit",
             "text.parse_math": False,
-        },
+        }
     )
 
 

@@ -18,6 +18,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from labkit.cli import main
 
+PYTHON = {"name": "python3", "display_name": "Python", "language": "python"}
 MEASURE = """
 result = lk.sweep({"sum": sum, "again": sum}, [lk.Case(f"n = {n}", (range(n),), work=n) for n in sizes], repeats=3)
 q.show(figures.dots(result), "Sums.")
@@ -45,7 +46,9 @@ def write_notebook(lab, name, *more):
     ]
     cells[1].source += "\nimport os"
     (lab / "notebooks").mkdir(parents=True, exist_ok=True)
-    nbformat.write(new_notebook(cells=cells), lab / "notebooks" / f"{name}.ipynb")
+    nbformat.write(
+        new_notebook(cells=cells, metadata={"kernelspec": PYTHON}), lab / "notebooks" / f"{name}.ipynb"
+    )
 
 
 def edit(path, old, new):
@@ -136,7 +139,7 @@ def test_overrides_are_stated_and_a_copied_notebook_keeps_its_own_results(lab):
 
 
 def test_plain_papermill_makes_a_run_that_the_report_uses(lab):
-    command = [sys.executable, "-m", "papermill", "q01_first.ipynb", os.devnull, "-k", "python3"]
+    command = [sys.executable, "-m", "papermill", "q01_first.ipynb", os.devnull]
     subprocess.run([*command, "-p", "sizes", "[3, 4]"], cwd="notebooks", check=True, capture_output=True)
     main(["report"])
     assert "The sizes were [3, 4]." in report()
