@@ -21,19 +21,19 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. Whatever a user can get wrong ends in one line and a non-zero status."""
     parser = _Parser(prog="labkit", description="Experiments on locality, and their report.")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in init, lab, matrix, multiply, canny:
         module.add_commands(commands)
-    options = parser.parse_args(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the console's encoding
     try:
-        status = options.command(options) or 0
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # the reader has seen enough; without this, Python's last flush would complain
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            options = parser.parse_args(arguments)
+            return options.command(options) or 0
+        finally:
+            _flush()
+    except BrokenPipeError:  # the reader has seen enough
         return 141
     except KeyboardInterrupt:
         print("labkit: interrupted", file=sys.stderr)
@@ -41,6 +41,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, OverflowError, MemoryError, OSError) as error:
         print("labkit:", *_cause(error).splitlines(), file=sys.stderr)
         return 1
+
+
+def _flush() -> None:
+    """Let standard output fail now, and not once more, at greater length, as Python exits."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from error
 
 
 def _cause(error: Exception) -> str:

@@ -50,7 +50,7 @@ def _textbook(image: Any, options: argparse.Namespace, settings: dict[str, float
     from labkit.textbook import canny, conv
 
     taps = [min(8 * options.sigma + 1, 2 * side) for side in image.shape]  # of the blur's two passes
-    kernels.check_time(options, image.size * sum(taps))
+    kernels.check_time(options, image.size * sum(taps))  # about a nanosecond a tap
     if options.kernel == "im2col" and image.size * max(*taps, canny.SOBEL.size) > MAX_VALUES:
         raise ValueError(f"im2col's matrix would hold more than {MAX_VALUES:,} values; use another --kernel")
     plan = getattr(conv, f"plan_{options.kernel.replace('-', '_')}")

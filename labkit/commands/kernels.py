@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from labkit.runtime.job import Phases
 
 TILE = 16
-RATE = 1e9  # multiply-adds a second, on one core, of a textbook loop that reads memory in order
-HOUR = 3600
+HOUR = 3600e9  # nanoseconds
 
 
 def add_options(parser: argparse.ArgumentParser, textbook: Iterable[str]) -> None:
@@ -34,11 +33,11 @@ def check_options(options: argparse.Namespace) -> None:
         raise ValueError("--schedule is for textbook kernels: name one with --kernel")
 
 
-def check_time(options: argparse.Namespace, work: float) -> None:
-    """Refuse a textbook run of `work` multiply-adds if it would take more than an hour."""
+def check_time(options: argparse.Namespace, nanoseconds: float) -> None:
+    """Refuse a textbook run that one core would finish in `nanoseconds`, if it would take over an hour."""
     from labkit.runtime import cpu
 
-    hours = work / RATE / min(options.threads or 1, cpu.cores()) / HOUR
+    hours = nanoseconds / min(options.threads or 1, cpu.cores()) / HOUR
     if hours > 1:
         raise ValueError(
             f"skipped: --kernel {options.kernel} would take about {hours:,.1f} hours; use the tuned kernel"

@@ -9,11 +9,11 @@ from labkit.commands.arguments import add_input, add_output, inputs
 from labkit.commands.matrix import as_dense, write
 from labkit.inputs.files import blaming
 
-# The kernels of textbook/gemm.py, and how many times slower each is for walking down columns.
+# The kernels of textbook/gemm.py, with the rough nanoseconds of a multiply-add on large matrices.
 TEXTBOOK = {
-    **dict.fromkeys(["inner", "inner-nmk", "outer-knm", "gustavson-nkm"], 10),
-    **dict.fromkeys(["outer", "gustavson", "tiled-inner", "tiled-gustavson"], 1),
-    **dict.fromkeys(["inner-preferred", "outer-preferred"], 1),
+    **dict.fromkeys(["gustavson", "outer", "inner-preferred", "outer-preferred", "tiled-gustavson"], 0.25),
+    **dict.fromkeys(["inner", "inner-nmk", "outer-knm", "gustavson-nkm"], 8),  # these walk down columns
+    "tiled-inner": 1,
 }
 
 

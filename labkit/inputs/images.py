@@ -1,5 +1,6 @@
 """Image files, as the grey pictures that filters work on."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from labkit.runtime.jit import Matrix
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".pbm")
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")  # Pillow's names; the contents decide which
+MAX_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".gif": 65_535, ".webp": 16_383}  # pixels
 BITS_PER_SAMPLE, PHOTOMETRIC, WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags, and a value of the second
 
 
@@ -31,9 +33,14 @@ def write_edges(path: PathLike, edges: Matrix) -> None:
     """Write a boolean image whole, white on black, in the format that the extension names."""
     from PIL import Image
 
-    mode = {".pbm": "1", ".ppm": "RGB"}.get(Path(path).suffix.lower(), "L")
+    suffix = Path(path).suffix.lower()
+    if suffix in MAX_SIDES and max(edges.shape) > MAX_SIDES[suffix]:
+        raise ValueError(f"{path}: this format has at most {MAX_SIDES[suffix]:,} pixels a side; write .png")
+    image = Image.fromarray(edges).convert({".pbm": "1", ".ppm": "RGB"}.get(suffix, "L"))
+    encoded = io.BytesIO()  # on a real file, Pillow overlooks a write that a full disk cuts short
     with blaming(path), atomic_write(path) as temporary:
-        Image.fromarray(edges).convert(mode).save(temporary, lossless=True)  # JPEG cannot, and ignores it
+        image.save(encoded, Image.registered_extensions().get(suffix), lossless=True)  # JPEG ignores it
+        temporary.write_bytes(encoded.getbuffer())
 
 
 def photograph() -> Matrix:

@@ -38,6 +38,21 @@ def test_every_format_keeps_the_edges(tmp_path, suffix):
     assert abs(images.read_image(path) - edges).max() < (0.5 if "jp" in suffix else 1e-6)
 
 
+@pytest.mark.parametrize("suffix", images.SUFFIXES)
+def test_a_full_disk_leaves_the_old_image(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    edges, path = canny(PIXELS), tmp_path / f"edges{suffix}"
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(OSError, match=path.name):
+            images.write_edges(path, edges)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -47,6 +62,7 @@ def test_every_format_keeps_the_edges(tmp_path, suffix):
         ("in.png -o old.png --sigma -1", "sigma must be finite and not negative"),
         ("in.png -o old.png --low 0.5", "low must not exceed high"),
         ("in.png -o old.png --kernel sequential --tile 4", "--tile is for tiled kernels"),
+        ("wide.png -o edges.jpg", "edges.jpg: this format has at most 65,500 pixels a side"),
         ("wide.png -o old.png --kernel im2col --sigma 1e4", "wide.png: im2col's matrix would hold more"),
         ("wide.png -o old.png --kernel sequential --sigma 1e6", "would take about 2.2 hours"),
     ],

@@ -122,4 +122,4 @@ def test_bad_input(refused, arguments, message):
 
 def test_hours_of_textbook_loops_are_skipped_with_the_estimate(refused, monkeypatch):
     monkeypatch.setattr(lk, "read_matrix", lambda path: np.broadcast_to(np.int32(1), (30_000, 30_000)))
-    assert "about 7.5 hours" in refused("multiply a.bin b.bin -o c.bin --kernel gustavson")
+    assert "about 1.9 hours" in refused("multiply a.bin b.bin -o c.bin --kernel gustavson")
