@@ -13,6 +13,7 @@ dependencies:
   - filelock>=3.15
   - ipykernel>=6.29
   - ipywidgets>=8.1
+  - jupyter_client>=8.9
   - jupyterlab>=4.2
   - matplotlib-base>=3.10
   - nbconvert-core>=7.16
@@ -22,6 +23,7 @@ dependencies:
   - pandoc>=3.12  # older ones write symbols that Typst 0.15 rejects
   - papermill>=2.6
   - pillow>=11
+  - psutil>=6
   - pypandoc
   - pyyaml>=6
   - scipy>=1.15

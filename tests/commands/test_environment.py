@@ -6,6 +6,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 ON_CONDA_FORGE = {
+    "jupyter-client": "jupyter_client",
     "matplotlib": "matplotlib-base",
     "nbconvert": "nbconvert-core",
     "pypandoc-binary": "pypandoc",
