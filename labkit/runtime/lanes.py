@@ -43,15 +43,16 @@ def _taps(n: int, down: bool) -> Any:
         def body(e: Emitter, total: Any, scalars: Any, first: Any, data: Any, at: Any, step: Any) -> Any:
             places = e.addresses(weights, scalars, first, first.type(1), n)
             scales, sums = [e.splat(e.builder.load(place), acc.cols) for place in places], e.rows(total)
+            stored = e.vector_type(memory.dtype, acc.cols)
             for row, address in enumerate(e.addresses(memory, data, at, step, acc.rows + down * (n - 1))):
-                left = e.load(address, sums[0].type)
-                right = left if down else e.load(e.builder.gep(address, [INT(n - 1)]), left.type)
+                ends = [address] if down else [address, e.builder.gep(address, [INT(n - 1)])]
+                loaded = [e.convert(e.load(end, stored), memory.dtype, acc.dtype) for end in ends]
                 for k, scale in enumerate(scales):
                     i, shift = (row - k, 0) if down else (row, k)
                     picks = [
                         j + shift + (j >= acc.cols - shift) * (acc.cols - n + 1) for j in range(acc.cols)
                     ]
-                    pixels = right if shift == n - 1 else e.shuffle(left, right, picks)
+                    pixels = loaded[-1] if shift == n - 1 else e.shuffle(loaded[0], loaded[-1], picks)
                     if 0 <= i < acc.rows:
                         sums[i] = e.multiply_add(scale, pixels, sums[i])
             return e.tile(sums)

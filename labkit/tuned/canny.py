@@ -19,10 +19,8 @@ from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
 LANES = cpu.SIMD.width // 4
 MARGIN = 2  # a crest is judged by its neighbours' gradients, and those by their neighbours' pixels
 RING = 9  # lines of float32: three each of the gradient's strength, gx and gy
-BLOCK_ROWS = 64 - 2 * MARGIN
-BLOCK_COLS = (
-    cpu.caches()[0].size // (2 * 4 * (RING + 3)) // WORD * WORD
-)  # the ring and its source: half of L1
+BLOCK_ROWS = 64 - 2 * MARGIN  # the ring, and the three lines that feed it, take half of L1
+BLOCK_COLS = max(cpu.caches()[0].size // (2 * 4 * (RING + 3) * WORD), 1) * WORD
 
 
 def canny(
@@ -99,18 +97,18 @@ def _find_crests(
     (height, width), kh, kw = image.shape, down.size, along.size
     tallest, widest = min(height, BLOCK_ROWS), min(round_up(width, WORD), BLOCK_COLS)
     window = new_window(down, tallest + 2 * MARGIN, widest + 2 * MARGIN, kh + RING, kw)
-    across, pitch = -(-width // BLOCK_COLS), window.shape[1]
+    across, copy, pitch = -(-width // BLOCK_COLS), view(window), window.shape[1]
     for block in range(*blocks):
         top, left = block // across * BLOCK_ROWS - MARGIN, block % across * BLOCK_COLS - MARGIN
         rows = min(BLOCK_ROWS + 2 * MARGIN, height + MARGIN - top)
         cols = min(BLOCK_COLS + 2 * MARGIN, width + MARGIN - left)
         gather(image, top - kh // 2, left - kw // 2, rows + kh - 1, cols + kw - 1, np.intp(CONSTANT), window)
         coming = corner(view(image), (block + 1) // across * BLOCK_ROWS, (block + 1) % across * BLOCK_COLS)
-        sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), view(window), coming)
-        sweep(window, along, round_up(rows, ROWS), round_up(cols, COLS), view(window), coming)
-        ring = pointer(window) + (len(window) - RING) * pitch
+        sweep(copy, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), copy, coming)
+        sweep(copy, along, round_up(rows, ROWS), round_up(cols, COLS), copy, coming)
+        ring = copy.data + (len(window) - RING) * pitch
         for y in range(max(top, 0), min(top + rows, height + 1)):
-            line = pointer(window) + (y - top) * pitch
+            line = copy.data + (y - top) * pitch
             if y < height:
                 _mend(line, cols, row_gains[y], pointer(col_gains) + (left + MARGIN), -left, width - left)
             if y >= max(top + 2, 1):  # at the image's top and bottom, Sobel reads the outermost row twice

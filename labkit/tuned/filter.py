@@ -16,7 +16,8 @@ from labkit.tuned.arguments import delivered, destination, matrix, team_for
 from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
 
 BLOCK_ROWS = 16  # L1 holds three blocks of float32: the window, its result, and the pixels to come
-BLOCK_COLS = cpu.caches()[0].size // (3 * 4 * BLOCK_ROWS) // COLS * COLS
+BLOCK_COLS = max(cpu.caches()[0].size // (3 * 4 * BLOCK_ROWS * COLS), 1) * COLS
+LARGE = 1 << 18  # pixels; in a smaller image each thread keeps to one share, and so to its own cache
 NEGLIGIBLE = np.finfo(np.float64).eps  # SciPy skips weights up to this size, whatever pixel they meet
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -52,11 +53,10 @@ def _filtered(image: Any, weights: Any, flip: bool, mode: str, out: Matrix | Non
     above, before = (0, 0) if border == VALID else ((kh - flip) // 2, (kw - flip) // 2)
     weights = (weights[::-1, ::-1] if flip else weights).astype(FLOAT64, copy=False)
     team = team_for(threads, height * width * (kh + kw) / 60)
-    blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
-    if blocks:
-        image = image.astype(pixel_type, copy=False)
-        chunk = -(-blocks // (len(team) * (4 if blocks > 64 else 1)))
-        launch(team, DYNAMIC, blocks, chunk, (image, weights, above, before, border, sums))
+    if result.size:
+        arguments = image.astype(pixel_type, copy=False), weights, above, before, border, sums
+        shares = len(team) * (4 if result.size > LARGE else 1)
+        launch(team, DYNAMIC, height, -(-height // (shares * BLOCK_ROWS)) * BLOCK_ROWS, arguments)
     if sums is not result:
         result[...] = sums
     return delivered(result, out)
@@ -72,17 +72,18 @@ def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any], np.dtype[Any], n
     pixels = dtype if dtype in (np.uint8, np.uint16) else sums
     arguments = any_array(pixels, 2), any_array(FLOAT64, 2), *[types.intp] * 3, from_dtype(sums)[:, ::1]
     signature = types.int64[:, ::1], *[types.intp] * 3, types.StarArgTuple(arguments)
-    return parallel(_filter_blocks).compile(signature), pixels, sums, sums if dtype.kind == "f" else FLOAT32
+    return parallel(_filter_rows).compile(signature), pixels, sums, sums if dtype.kind == "f" else FLOAT32
 
 
 @kernel
-def _filter_blocks(
-    image: Matrix, weights: Matrix, above: int, before: int, mode: int, out: Matrix, blocks: Span
+def _filter_rows(
+    image: Matrix, weights: Matrix, above: int, before: int, mode: int, out: Matrix, span: Span
 ) -> None:
-    """Filter blocks of `out`, numbered along its rows; the filter reaches `above` and `before` each pixel.
+    """Fill a span of `out`'s rows, block by block. The filter reaches `above` and `before` each pixel.
 
     The image and `out` stream through memory once. A block's window stays in L1, where a separable filter
-    makes its pass down the columns in place.
+    makes its pass down the columns in place. A filter of 3 × 3 or less does too little work to repay that
+    copy: it reads the image directly, wherever whole tiles lie inside it.
     """
     (height, width), (kh, kw) = out.shape, weights.shape
     whole = np.empty((kw, kh), out.dtype)
@@ -92,18 +93,28 @@ def _filter_blocks(
             whole[x, y] = weights[y, x] if abs(weights[y, x]) > NEGLIGIBLE else 0
     separable = kh * kw > 2 * (kh + kw) and _factorise(whole, down, along)
     window = new_window(out, min(height, BLOCK_ROWS), min(width, BLOCK_COLS), kh, kw)
-    across = -(-width // BLOCK_COLS)
-    for block in range(*blocks):
-        top, left = block // across * BLOCK_ROWS, block % across * BLOCK_COLS
-        rows, cols = min(BLOCK_ROWS, height - top), min(BLOCK_COLS, width - left)
-        next_top, next_left = (top, left + cols) if left + cols < width else (top + rows, 0)
-        coming = corner(view(image), next_top - above + kh - 1, next_left)
-        gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
-        if separable:
-            sweep(window, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), view(window), coming)
-        if not sweep(window, along if separable else whole, rows, cols, corner(view(out), top, left), coming):
-            gather(image, top - above, left - before, rows + kh - 1, cols + kw - 1, mode, window)
-            _repair(window, weights, out[top : top + rows, left : left + cols])
+    pixels, copy = view(image), view(window)
+    small = kh <= 3 and kw <= 3 and pixels.across == 1
+    for top in range(span[0], span[1], BLOCK_ROWS):
+        rows, left, y = min(BLOCK_ROWS, height - top), 0, top - above
+        inside = small and 0 <= y <= len(image) - (BLOCK_ROWS + kh - 1)
+        while left < width:
+            x = left - before
+            direct = min(image.shape[1] - x - (kw - 1), BLOCK_COLS) // COLS * COLS if inside and x >= 0 else 0
+            cols = direct or min(width - left, COLS if inside else BLOCK_COLS)
+            target, ahead = corner(view(out), top, left), left + BLOCK_COLS
+            coming = corner(pixels, y + kh - 1 + ahead // width * BLOCK_ROWS, ahead % width)
+            if direct:
+                finite = sweep(corner(pixels, y, x), whole, rows, cols, target, coming)
+            else:
+                gather(image, y, x, rows + kh - 1, cols + kw - 1, mode, window)
+                if separable:
+                    sweep(copy, down, round_up(rows, ROWS), round_up(cols + kw - 1, COLS), copy, coming)
+                finite = sweep(copy, along if separable else whole, rows, cols, target, coming)
+            if not finite:
+                gather(image, y, x, rows + kh - 1, cols + kw - 1, mode, window)
+                _repair(window, weights, out[top : top + rows, left : left + cols])
+            left += cols
 
 
 @kernel

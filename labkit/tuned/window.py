@@ -66,15 +66,15 @@ def gather(image: Matrix, top: int, left: int, rows: int, cols: int, mode: int, 
 
 
 @kernel
-def sweep(window: Matrix, weights: Matrix, rows: int, cols: int, out: View, coming: View) -> bool:
-    """Correlate the window with a filter, into rows × cols of `out`; False if a sum may not be finite.
+def sweep(pixels: View, weights: Matrix, rows: int, cols: int, out: View, coming: View) -> bool:
+    """Correlate `pixels` with a filter, into rows × cols of `out`; False if a sum may not be finite.
 
-    `weights` is the filter transposed, so that the taps down a column are adjacent. A tile of sums stays
-    in registers for the whole filter. It reads nothing above it or to its left, so `out` may be the window
-    itself. Meanwhile the pixels of the `coming` block are on their way from memory.
+    `weights` is the filter transposed, so that the taps down a column are adjacent. A tile of sums stays in
+    registers for the whole filter. It reads a whole tile of pixels even at a ragged edge, but none above it
+    or to its left, so `out` may be `pixels`. Meanwhile the `coming` pixels are on their way from memory.
     """
-    (kw, kh), pitch = weights.shape, window.shape[1]
-    zeros = lanes.registers(window, ROWS, ACROSS)
+    (kw, kh), (data, pitch, _) = weights.shape, pixels
+    zeros = lanes.registers(weights, ROWS, ACROSS)
     total, step = lanes.folded(zeros), lanes.count(zeros)
     for i in range(0, rows, ROWS):
         for j in range(0, cols, step):
@@ -84,17 +84,17 @@ def sweep(window: Matrix, weights: Matrix, rows: int, cols: int, out: View, comi
             acc, at, y = zeros, i * pitch + j, 0
             while kh - y >= 3:
                 for x in range(kw):
-                    acc = lanes.three_down(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                    acc = lanes.three_down(acc, weights, x * kh + y, data, at + y * pitch + x, pitch)
                 y += 3
             if kh - y == 2:
                 for x in range(kw):
-                    acc = lanes.two_down(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                    acc = lanes.two_down(acc, weights, x * kh + y, data, at + y * pitch + x, pitch)
             elif kh - y == 1:
                 shuffled = kw // 4 * 4 if SHUFFLING_PAYS and kh == 1 else 0
                 for x in range(0, shuffled, 4):
-                    acc = lanes.four_along(acc, weights, x, window, at + x, pitch)
+                    acc = lanes.four_along(acc, weights, x, data, at + x, pitch)
                 for x in range(shuffled, kw):
-                    acc = lanes.one_tap(acc, weights, x * kh + y, window, at + y * pitch + x, pitch)
+                    acc = lanes.one_tap(acc, weights, x * kh + y, data, at + y * pitch + x, pitch)
             if i + ROWS <= rows and j + step <= cols:
                 tile.store(acc, out.data, i * out.down + j, out.down)
             else:

@@ -1,5 +1,8 @@
 """`correlate` and `convolve` against SciPy's."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -36,13 +39,25 @@ def reference(function, image, weights, mode):
     return result[top : top + height - kh + 1, left : left + width - kw + 1]
 
 
+def fenced(array, at_end):
+    """A copy of `array` that ends, or else starts, right at a page which it is fatal to touch."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, array.nbytes + -array.nbytes % page + 2 * page), np.uint8)
+    for fence in memory[:page], memory[-page:]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page), 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, len(memory) - page - array.nbytes if at_end else page)
+    copy[...] = array
+    return copy
+
+
 @st.composite
 def problems(draw, dtypes):
     """Small whole numbers, so that every sum is exact; half of the kernels are separable."""
     rng = np.random.default_rng(draw(st.integers(0, 1 << 32)))
-    height = draw(st.integers(1, 2 * BLOCK_ROWS + 9))
+    height = draw(st.integers(1, 9) | st.integers(2 * BLOCK_ROWS - 2, 3 * BLOCK_ROWS + 3))
     width = draw(st.integers(1, 70) | st.integers(BLOCK_COLS - 2, BLOCK_COLS + 40))
-    kh, kw, mode = draw(st.integers(1, 12)), draw(st.integers(1, 12)), draw(st.sampled_from(MODES))
+    sizes = st.integers(1, draw(st.sampled_from([3, 12])))  # the smallest kernels read the image directly
+    kh, kw, mode = draw(sizes), draw(sizes), draw(st.sampled_from(MODES))
     if mode == "valid":
         kh, kw = min(kh, height), min(kw, width)
     weights = rng.integers(-4, 5, (kh, kw))
@@ -145,3 +160,12 @@ def test_out_may_be_strided_or_the_image_itself():
 def test_bad_input_is_named(error, message, change):
     with pytest.raises(error, match=message):
         correlate(**{"image": np.ones((4, 4)), "kernel": filters.SOBEL} | change)
+
+
+@examples
+@given(problems(["u1", "f4", "f8"]), st.booleans())
+def test_nothing_is_touched_outside_the_arrays(problem, at_end):
+    function, image, weights, mode = problem
+    expected = reference(function, image, weights, mode).astype(np.result_type(image, np.float32))
+    out = function(fenced(image, at_end), weights, mode=mode, out=fenced(0 * expected, at_end))
+    np.testing.assert_array_equal(out, expected)
