@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: all quick lab test pins
+.PHONY: all quick lab test bench pins
 
 all: .venv/ready
 	$(BIN)/labkit all
@@ -18,6 +18,10 @@ test: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/pytest
 
+# Race the tuned kernels against their peers: `make bench ARGS="matmul --seed 1"`.
+bench: .venv/peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
 # Move constraints.txt to the newest versions that pyproject.toml allows.
 pins: .venv/ready
 	$(BIN)/uv pip compile pyproject.toml --extra test --universal --python-version 3.11 --upgrade \
@@ -27,4 +31,8 @@ pins: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+.venv/peers: .venv/ready
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]" "torch==2.13.0"
 	touch $@

@@ -31,9 +31,9 @@ def describe() -> dict[str, Any]:
 
 
 def load_meter() -> Callable[[], float]:
-    """A function that tells how many of our cores other programs have kept busy, on average, since now."""
+    """A function that tells what share of our cores' time other programs have taken since now."""
     start, before = time.monotonic(), _seconds_of_others()
-    return lambda: max(_seconds_of_others() - before, 0) / (time.monotonic() - start)
+    return lambda: max(_seconds_of_others() - before, 0) / (time.monotonic() - start) / cpu.cores()
 
 
 def _seconds_of_others() -> float:

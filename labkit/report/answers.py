@@ -1,7 +1,8 @@
 """The thirteen answers, each a function of that question's samples alone."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from labkit.measure import labels
 from labkit.measure.comparison import PHASE, Comparison
@@ -207,6 +208,21 @@ def as_gemm(result: Comparison) -> Answer:
     )
     short = f"As a GEMM it is {effect(found, 'the sequential loop', brief=True)}."
     return Answer(short, full + closing(result, ["sequential", name]))
+
+
+def ladder(result: Comparison, limits: Mapping[int, float]) -> Answer:
+    """The appendix: what each rung adds to the one before. `limits` are ceilings, by thread count."""
+    table = result.where(mark=False).summary
+    rungs = list(table.candidate.unique())
+    steps = [
+        f"- **{text.escape(rung)}** is {effect(gaps(result, rung, below), 'the rung below')}."
+        for below, rung in itertools.pairwise(rungs)
+    ]
+    top = table[table.candidate == rungs[-1]]
+    short = f"The top rung is {effect(gaps(result, rungs[-1], rungs[0]), 'the bottom one')}"
+    share = text.percent(top.rate / top.threads.map(limits))
+    full = f"{short}, at {share} of the machine's limit.\n\n" + "\n".join(steps)
+    return Answer(f"{short}.", full + closing(result, rungs))
 
 
 def _by_pattern(result: Comparison) -> Iterator[tuple[str, Comparison]]:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -83,10 +84,8 @@ def stacks(result: Comparison) -> list[Figure]:
             scale = 1 / text.TIME_UNITS[unit]
             for _, row in rows.iterrows():
                 _stack(axes, names.index(row.candidate), row, row[phases].dropna().tolist(), scale)
-            axes.set_yticks(range(len(names)), names if axes.get_subplotspec().is_first_col() else [])
-            axes.set(xlabel=f"{unit} per call", ylim=(len(names) - 0.4, -0.6))
-            axes.set_xlim(0, 1.3 * scale * rows["high"].max())
-            axes.yaxis.grid(False)
+            axes.set(xlabel=f"{unit} per call", xlim=(0, 1.3 * scale * rows["high"].max()))
+            _name_rows(axes, names)
         keys = [
             Patch(label=phase.removeprefix(PHASE), **_fill("0.35", last=phase == phases[-1]))
             for phase in phases
@@ -94,6 +93,36 @@ def stacks(result: Comparison) -> list[Figure]:
         figure.legend(handles=keys, loc="outside upper center", ncols=max(len(keys), 1))
         figures.append(figure)
     return figures
+
+
+def ladder(result: Comparison, limits: Mapping[int, float]) -> list[Figure]:
+    """Each candidate's rate as a bar, against the machine's limit on each number of threads."""
+    table, figures = peers.with_best_only(result.summary), []
+    names = list(table.candidate.unique())
+    for figure, panels in _panels(table, "case", 0.85 + 0.17 * len(names)):
+        for axes, rows in panels:
+            rate, error = _rates(rows)
+            colours = [style.look(kernel)["color"] for kernel in rows.kernel]
+            bars = axes.barh(
+                rows.candidate.map(names.index), rate, 0.7, xerr=error, color=colours, error_kw={"lw": 0.7}
+            )
+            axes.bar_label(bars, [text.number(value, 2) for value in rate], padding=2, fontsize=6.5)
+            for (threads, limit), dashes in zip(sorted(limits.items()), DASHES[1:], strict=False):
+                name = f"limit on {labels.describe('threads', threads)}"
+                axes.axvline(
+                    limit / 1e9, color="0.3", linestyle=dashes, linewidth=0.8, label=name, zorder=0.9
+                )
+            axes.set_xlim(0, 1.15 * max(*rate, max(limits.values()) / 1e9))
+            _name_rows(axes, names)
+        figure.supxlabel(_rate_label(table), fontsize=8)
+        figures.append(style.with_legend(figure))
+    return figures
+
+
+def _name_rows(axes: Any, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), names if axes.get_subplotspec().is_first_col() else [])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.yaxis.grid(False)
 
 
 def _curve(axes: Any, points: pd.DataFrame, x: str, y: str, name: str, variant: int) -> None:
@@ -172,7 +201,7 @@ def _rate_label(table: pd.DataFrame) -> str:
 
 
 def _title(row: pd.Series) -> str:
-    name = row["case"] if len(row["case"]) <= 34 else f"{row['case'][:16]}…{row['case'][-16:]}"
+    name = textwrap.fill(row["case"], 24)
     if "level" not in row:
         return name
     return f"{name}\n{row['dtype']}, {text.size(row['bytes'])} ({row['level']})"

@@ -15,13 +15,19 @@ from matplotlib.font_manager import findSystemFonts, get_font
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")  # the figures' own
 MARKDOWN = "gfm-emoji-autolink_bare_uris-yaml_metadata_block"
-TYPST_FOR = {"LABKITCONTENTS": "#contents()", "LABKITPAGE": "#pagebreak(weak: true)"}
+TYPST_FOR = {
+    "LABKITCONTENTS": "#contents()",
+    "LABKITPAGE": "#pagebreak(weak: true)",
+    "LABKITKEEP": "#block(sticky: true)[",
+    "LABKITKEPT": "]",
+}
 ANSWER_COLUMNS = "<colgroup>" + "".join(f'<col style="width: {w}%">' for w in (6, 30, 64)) + "</colgroup>"
 HTML_EDITS = {
     r"<!-- contents -->.*?<!-- /contents -->": "<p>LABKITCONTENTS</p>",
     r'(<h2 id="answers">Answers</h2>\s*<table>)': r"\1" + ANSWER_COLUMNS,
     r"(?<=\d)(</strong>)? ±": "\\1\N{NO-BREAK SPACE}±",
     r"\bn = (?=\d)": "n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}",
+    r"(</h3>\s*<p>)([^\n]*)</p>": r"\1LABKITKEEP\2 LABKITKEPT</p>",  # a lead-in stays with what it leads to
     r"<!-- page -->": "<p>LABKITPAGE</p>",
     r"<p>(<img [^>]*>)</p>\s*<p><em>(Figure [^\n]*)</em></p>": r"<figure>\1<figcaption>\2</figcaption></figure>",
     r"<p><em>(Table [^\n]*)</em></p>\s*<table([^>]*)>": r"<table\2><caption>\1</caption>",

@@ -127,7 +127,7 @@ def roofline(placed: pd.DataFrame) -> Figure:
         axes.set(xscale="log", yscale="log", xlabel=f"multiply-adds per byte from {level}")
         axes.set_title(f"{level}: {bandwidth:.0f} GB/s")
         style.plain_log_ticks(axes.xaxis, sparse=True)
-    figure.axes[0].set_ylabel(f"billion {placed['dtype'].iloc[0]} multiply-adds a second")
+    figure.axes[0].set_ylabel(f"billion {placed['dtype'].iloc[0]}\nmultiply-adds a second")
     style.plain_log_ticks(figure.axes[0].yaxis)
     return style.with_legend(figure)
 

@@ -15,7 +15,7 @@ from labkit.report import text
 from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Cell, Lab, Notebook
 from labkit.report.runs import Run
 
-BUSY = 0.15  # of the cores
+BUSY = 0.15  # of the processor's time
 _FENCE_OR_HEADING = re.compile(r"^(```|~~~).*?^\1|^(#{1,5} )", re.MULTILINE | re.DOTALL)
 _LOCAL_IMAGE = re.compile(r"""(!\[[^\]]*\]\(<?|<img [^>]*src=["'])(?![a-z]+:|/)""")
 
@@ -69,8 +69,7 @@ class Section:
         if "markdown" in output:
             return output["markdown"]
         kind = "Figure" if "svg" in output else "Table"
-        prefix = "A" if self.notebook.is_appendix else self.notebook.label[1:]
-        name = f"{kind} {prefix}.{next(self._numbers[kind])}"
+        name = f"{kind} {self.notebook.number}.{next(self._numbers[kind])}"
         caption = f"*{name}. {output['caption']}".strip() + "*"
         if kind == "Table":
             return f"{caption}\n\n{output['table']}"
@@ -98,10 +97,10 @@ class Section:
             notices.append(f"> **Stale.** {text.sentence(text.listed(self.stale))} {again} renews it.")
         if self.run and self.run.quick:
             notices.append("> **Quick run.** Small sizes and few samples: a rehearsal, not an answer.")
-        if self.run and self.run.load > BUSY * self.run.machine["cores"]:
+        if self.run and self.run.load > BUSY:
             notices.append(
-                f"> **Busy machine.** Other programs kept {self.run.load:.1f} of the cores at work during this "
-                "run, which skews timings, and threaded ones most."
+                f"> **Busy machine.** Other programs took {text.percent(self.run.load)} of the processor's "
+                "time during this run, which skews timings, and threaded ones most."
             )
         return "\n\n".join(notices)
 

@@ -29,6 +29,9 @@ LOOKS = {
     "tiled": (RED, "v"),
     "line buffer": (SKY, "s"),
     "im2col + GEMM": (PINK, "D"),
+    "+ packing": (PINK, "s"),
+    "+ registers": (INDIGO, "D"),
+    "+ threads": (INDIGO, "D"),
     TUNED: ("black", "*"),
     BEST_PEER: (GREY, "X"),
 }
@@ -36,6 +39,9 @@ SAME_AS = {
     "inner, B by columns": "inner product",
     "outer, A by columns": "outer product",
     DENSE_GEMM: "Gustavson",
+    "naive GEMM": "inner product",
+    "+ order": "Gustavson",
+    "+ tiling": "tiled Gustavson",
 }
 MIRRORS = {"inner NMK": "inner product", "outer KNM": "outer product", "Gustavson NKM": "Gustavson"}
 FOR_USERS = [("#882255", "P"), ("#44AA99", "h"), ("#AA4499", "p"), ("#663300", "d"), ("#117733", ">")]

@@ -24,8 +24,9 @@
 #show heading.where(level: 2): set text(size: 14pt)
 #show heading.where(level: 2): set block(above: 1.9em, below: 0.9em)
 #show heading.where(level: 3): set text(size: 11.5pt)
+#show quote.where(block: true): set block(spacing: 0.7em)
 #show quote.where(block: true): it => block(
-  width: 100%, inset: 7pt, fill: rgb("#fdf3e1"), stroke: (left: 2pt + rgb("#e69f00")), it.body,
+  width: 100%, inset: 6pt, spacing: 0.7em, sticky: true, fill: rgb("#fdf3e1"), stroke: (left: 2pt + rgb("#e69f00")), it.body,
 )
 
 #set figure(numbering: none, gap: 0.5em)
@@ -44,5 +45,10 @@
 )
 #show table: set text(size: 9pt, hyphenate: false)
 #show table: set par(justify: false)
+// A long file name may break anywhere, rather than run into the next column.
+#show table: it => {
+  show regex("\\S{6,}[_.]\\S{3,}"): name => name.text.clusters().join(box())
+  it
+}
 #show table.cell.where(y: 0): set text(weight: "bold")
 

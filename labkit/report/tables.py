@@ -1,6 +1,7 @@
 """Timings and other data as compact Markdown tables."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -37,7 +38,9 @@ def times(result: Comparison, across: str = "candidate") -> Table:
     varied = table.kernel[table.kernel != names].unique()
     if len(varied) == 1:  # its settings are name enough
         names = [labels.settings_in(name, varied[0]) for name in names]
-    table = table.assign(Kernel=list(map(text.escape, names)), Threads=counts.map(_threads))
+    table = table.assign(
+        Kernel=list(map(text.escape, names)), Threads=counts.map(partial(_threads, across == "threads"))
+    )
     column, down = ("Threads", "Kernel") if across == "threads" else ("Kernel", "Threads")
     left = ["Case", down] if across == "threads" or counts.nunique() > 1 else ["Case"]
     columns, rows = list(table[column].unique()), []
@@ -58,8 +61,9 @@ def times(result: Comparison, across: str = "candidate") -> Table:
     return Table(markdown(left + columns, rows, len(left)), legend)
 
 
-def _threads(count: int) -> str:
-    return labels.describe("threads", count) + text.when(count > cpu.cores(), "‡")
+def _threads(as_heading: bool, count: int) -> str:
+    name = labels.describe("threads", count) if as_heading else f"{count:g}"
+    return name + text.when(count > cpu.cores(), "‡")
 
 
 def _timing(row: pd.Series, unit: str, leads: bool) -> str:

@@ -34,6 +34,7 @@ def test_the_whole_lab(tmp_path, monkeypatch):
     Image.new("L", (1, 7), 99).save("in/thin.png")
     Path("in/empty.bin").touch()
 
+    assert main(["run", "beyond/gemm_ladder", "--quick"]) == 0
     assert main(["all", "--quick", "--inputs", "in"]) == 0
 
     pages = [" ".join(page.extract_text().split()) for page in pypdf.PdfReader("REPORT.pdf").pages]
@@ -43,6 +44,7 @@ def test_the_whole_lab(tmp_path, monkeypatch):
     assert "Timed in Q9 and Q10." in whole
     assert "Timed in Q11, Q12 and Q13." in whole
     assert "empty.bin – Left out: the file is empty." in whole
+    assert "Figure A.1." in whole
     assert "Stale" not in whole
     assert not {"nan", "nan%", "None"} & set(whole.split())
     assert all(Run.read(notebook).quick for notebook in Lab(tmp_path).questions())
