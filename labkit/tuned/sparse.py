@@ -2,11 +2,12 @@
 
 B and C have contiguous rows.
 
-    a task    some block rows of one panel of C
-    L2        a panel of B, k × NR, packed if its rows are used often enough to repay that
-    registers a tile of C, a block high (or a strip of a high block) and NR wide
+    a task     some block rows of one panel of C
+    L2         a panel of B, k × NR, packed if its rows are read often enough to repay that
+    L1         a slice of that panel, if blocks are many and too low to hide the wait for L2
+    registers  a tile of C, a block high (or a strip of a high block) and NR wide
 
-Nothing is added to C, so tiles may overlap: one that would overhang an edge steps back instead.
+Nothing is added to C, so tiles may overlap: one that would overhang the right edge steps back instead.
 """
 
 from functools import cache
@@ -18,11 +19,28 @@ from numba import from_dtype, types
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.algebra import has_nan, rank1
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import LINE, SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
+from labkit.runtime.memory import (
+    LINE,
+    SCRATCH,
+    TEAM,
+    Pointer,
+    View,
+    any_array,
+    corner,
+    pointer,
+    prefetch,
+    recast,
+    view,
+)
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format, packer
 
 NEXT_TASK, SAW_NAN = range(2)  # words at the start of the scratch space
+LOW, MANY = 3, 16  # blocks up to so high are done in slices, if a block row reads so many rows of each
+SLICE = cpu.caches()[0].size * 5 // 6  # bytes
+AHEAD = 768  # values of A
+BATCH = 128  # block rows that take turns at a slice
+PAUSED = BATCH * (8 + LOW * 4 * cpu.SIMD.width)  # bytes for each one's next block, and its tile so far
 
 
 def tile_shape(block_height: int) -> tuple[int, int]:
@@ -33,27 +51,49 @@ def tile_shape(block_height: int) -> tuple[int, int]:
 
 
 @cache
-def panel_kernel(block: tuple[int, int], width: int, ragged: bool) -> Kernel:
+def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -> Kernel:
     """The kernel for a panel `width` wide. Only a `ragged` one may have fewer columns."""
     (r, c), height = block, tile_shape(block[0])[0]
+    ahead = -(-AHEAD // (r * c)) * r * c
+    sliced = r <= LOW and width > 2 * lanes
+    narrow = height * width <= 4 * lanes  # too few sums to hide an addition's latency: three take turns
 
     @inlined
-    def multiply_panel(a: Any, b: View, out: View, cols: int, first: int, last: int) -> bool:
-        """Block rows `first` to `last` of out = a b; return whether a NaN came of it."""
+    def multiply_panel(a: Any, b: View, out: View, cols: int, rows: Span, ks: Span, paused: Pointer) -> bool:
+        """These block rows of out = a b, over the slice `ks`. Return whether a NaN came of it.
+
+        Between one slice and the next, each block row's state waits in `paused`.
+        """
         row_ptr, col_idx, blocks, m, k = a
-        row, saw_nan = tile.zeros(blocks, 1, width), False
-        for i in range(first, last):
+        row, zero, saw_nan = tile.zeros(blocks, 1, width), tile.zeros(blocks, height, width), False
+        cols = cols if ragged else width
+        for i in range(*rows):
+            so_far = recast(paused + BATCH, blocks) + i % BATCH * height * width
             for strip in range(0, r, height):
-                top, acc = min(strip, r - height), tile.zeros(blocks, height, width)
-                for q in range(row_ptr[i], row_ptr[i + 1]):
-                    p = col_idx[q] * c
-                    for step in range(c if c == 1 or p + c <= k else k - p):
-                        at = (p + step) * b.down
-                        x = tile.load_part(row, b.data, at, 0, 1, cols if ragged else width)
+                top, q, acc, second, third = min(strip, r - height), np.intp(row_ptr[i]), zero, zero, zero
+                if sliced and ks[0] > 0:
+                    q, acc = paused[i % BATCH], tile.load(zero, so_far, 0, width)
+                while q < row_ptr[i + 1] and not (sliced and col_idx[q] * c >= ks[1]):
+                    for step in range(c):
+                        p = col_idx[q] * c + step
+                        at = (min(p, k - 1) if step else p) * b.down  # past B's last row, A holds only zeros
+                        x = tile.load_part(row, b.data, at, 0, 1, cols)
                         acc = rank1(acc, blocks, (q * r + top) * c + step, c, x)
-                top += i * r
-                tile.store_part(acc, out.data, top * out.down, out.down, m - top, cols if ragged else width)
-                saw_nan |= r * c > 1 and has_nan(acc)
+                        if r * c >= 64:  # large blocks go by faster than the processor would fetch them
+                            prefetch(
+                                tile.zeros(blocks, 1, 1), blocks, (q * r + top) * c + step * height + ahead, 0
+                            )
+                        if narrow:
+                            acc, second, third = second, third, acc
+                    q += 1
+                if narrow:
+                    acc = acc + second + third
+                if sliced and ks[1] < k:
+                    paused[i % BATCH] = q
+                    tile.store(acc, so_far, 0, width)
+                else:
+                    tile.store_part(acc, out.data, (i * r + top) * out.down, out.down, m - i * r - top, cols)
+                    saw_nan |= r * c > 1 and has_nan(acc)
         return saw_nan
 
     return multiply_panel
@@ -73,46 +113,57 @@ def row_at(row_ptr: Pointer, rows: int, part: int, parts: int) -> int:
 def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
     """`multiply(team, scratch, room, row_ptr, col_idx, blocks, b, c)`, true if it saw NaN; and NR.
 
-    `scratch` has a cache line, and then `room` bytes for each thread: for a panel, or 0 to pack nothing.
+    `scratch` has a cache line, then `room` bytes for each thread: PAUSED and a panel, or 0 to pack nothing.
     """
-    form, word, vectors = Format(dtype.type), from_dtype(dtype), tile_shape(block[0])[1]
-    pack, lanes, nr = packer(form), form.lanes, vectors * form.lanes
+    form, word, size, vectors = Format(dtype.type), from_dtype(dtype), dtype.itemsize, tile_shape(block[0])[1]
+    pack, lanes, nr, (height, depth) = packer(form), form.lanes, vectors * form.lanes, block
     w1, w2, w3, w4 = (min(v, vectors) * lanes for v in (1, 2, 4 if vectors > 4 else 3, vectors))
-    panel1, panel2, panel3, panel4 = (panel_kernel(block, width, False) for width in (w1, w2, w3, w4))
-    panel0 = panel_kernel(block, lanes, True)
+    panel1, panel2, panel3, panel4 = (panel_kernel(block, lanes, width, False) for width in (w1, w2, w3, w4))
+    panel0 = panel_kernel(block, lanes, lanes, True)
 
     @inlined
     def work(a: Any, b: View, c: View, plan: Any, scratch: Array, seats: Span) -> None:
-        rows, k, n, parts, room = plan
-        panel, packed = recast(pointer(scratch) + (LINE + seats[0] * room) // 8, word), -1
+        (row_ptr, _, _, _, k), (rows, n, parts, room) = a, plan
+        paused = pointer(scratch) + (LINE + seats[0] * room) // 8
+        panel, packed, density = recast(paused + PAUSED // 8, word), -1, row_ptr[rows] * depth / (rows * k)
         while True:
             task = native.fetch_add(scratch, NEXT_TASK, 1)
             part, j = task % parts, task // parts * nr
             if j >= n:
                 return
-            first, last, end = (
-                row_at(a[0], rows, part, parts),
-                row_at(a[0], rows, part + 1, parts),
-                min(j + nr, n),
-            )
+            first, last = row_at(row_ptr, rows, part, parts), row_at(row_ptr, rows, part + 1, parts)
+            end = min(j + nr, n)
             while j < end:
                 want = min(end - j + lanes - 1, n)
                 width = w4 if want >= w4 else w3 if want >= w3 else w2 if want >= w2 else min(w1, n)
                 j = min(j, n - width)
-                source = corner(b, 0, j)
+                source, kc = corner(b, 0, j), SLICE // (width * size)
+                if room and packed != j:
+                    pack(source, k, width, panel, width)
+                    packed = j
                 if room:
-                    if packed != j:
-                        pack(source, k, width, panel, width)
-                    source, packed = View(panel, width, 1), j
-                operands = a, source, corner(c, 0, j), width, first, last
-                if width < w1:
-                    saw_nan = panel0(*operands)
-                elif width <= w2:
-                    saw_nan = panel1(*operands) if width == w1 else panel2(*operands)
-                else:
-                    saw_nan = panel3(*operands) if width == w3 else panel4(*operands)
-                if saw_nan:
-                    scratch[SAW_NAN] = 1
+                    source = View(panel, width, 1)
+                if not (room and height <= LOW and width > w2 and density * kc >= MANY):
+                    kc = k
+                for i in range(first, last, BATCH):
+                    for p in range(0, k, kc):
+                        operands = (
+                            a,
+                            source,
+                            corner(c, 0, j),
+                            width,
+                            (i, min(i + BATCH, last)),
+                            (p, p + kc),
+                            paused,
+                        )
+                        if width < w1:
+                            saw_nan = panel0(*operands)
+                        elif width <= w2:
+                            saw_nan = panel1(*operands) if width == w1 else panel2(*operands)
+                        else:
+                            saw_nan = panel3(*operands) if width == w3 else panel4(*operands)
+                        if saw_nan:
+                            scratch[SAW_NAN] = 1
                 j += width
 
     @kernel
@@ -126,15 +177,27 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
         b: Matrix,
         c: Matrix,
     ) -> bool:
-        (m, n), k, seats = c.shape, len(b), len(team)
+        (m, n), seats = c.shape, len(team)
         parts = 1 if seats == 1 or n >= 4 * seats * nr or n % (seats * nr) == 0 else 2 * seats
-        a = pointer(row_ptr), pointer(col_idx), pointer(blocks), m, k
-        scratch[NEXT_TASK] = scratch[SAW_NAN] = 0
-        entry, record = native.bind(
-            work, (a, view(b), view(c), (len(row_ptr) - 1, k, n, parts, room), scratch)
+        a, plan = (
+            (pointer(row_ptr), pointer(col_idx), pointer(blocks), m, len(b)),
+            (len(row_ptr) - 1, n, parts, room),
         )
+        scratch[NEXT_TASK] = scratch[SAW_NAN] = 0
+        entry, record = native.bind(work, (a, view(b), view(c), plan, scratch))
         share_out(team, DYNAMIC, seats, 1, entry, record)
         return scratch[SAW_NAN] != 0
 
     arrays = *[any_array(np.int32, 1)] * 2, any_array(dtype, 3), *[any_array(dtype)] * 2
     return multiply.compile((TEAM, SCRATCH, types.intp, *arrays)), nr
+
+
+@kernel
+def well_formed(row_ptr: Array, col_idx: Array, columns: int) -> bool:
+    """Whether these pointers and indices are safe to follow."""
+    wrong = row_ptr[0] != 0 or row_ptr[-1] != len(col_idx)
+    for i in range(len(row_ptr) - 1):
+        wrong |= row_ptr[i] > row_ptr[i + 1]
+    for q in range(len(col_idx)):
+        wrong |= np.uint32(col_idx[q]) >= np.uint32(columns)
+    return not wrong
