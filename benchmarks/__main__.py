@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, sparse
+from benchmarks import costs, dense, images, sparse
 from benchmarks.race import Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
 
-SUITES = {suite.name: suite for module in (dense, sparse) for suite in module.SUITES}
+SUITES = {suite.name: suite for module in (dense, sparse, images) for suite in module.SUITES}
 PACKAGES = "numba", "numpy", "scipy", "torch", "opencv-python-headless"
 RACE = "{case:48} {threads:2} threads {seconds:9.2e} s {ceiling:5.0%} of ceiling {ratio:6.2f}× {peer}"
 AT_CEILING = 0.9
@@ -29,17 +29,19 @@ AT_CEILING = 0.9
 def main() -> None:
     names = [*SUITES, *costs.TABLES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"what to run (default: all): {', '.join(names)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"what to run, or how its name starts (default: all): {', '.join(names)}"
+    )
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000), help="draws the shapes")
     parser.add_argument("--inputs", type=Path, metavar="FOLDER", help="real matrices (.mtx) and photographs")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(names):
-        parser.error(f"no such benchmark: {', '.join(sorted(unknown))}; choose from {', '.join(names)}")
+    if unknown := [start for start in options.names if not any(name.startswith(start) for name in names)]:
+        parser.error(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(names)}")
     if options.inputs and not options.inputs.is_dir():
         parser.error(f"--inputs: {options.inputs} is not a folder")
     warnings.filterwarnings("ignore", "Sparse .*(beta|invariant)")  # PyTorch's
 
-    chosen = options.names or names
+    chosen = [name for name in names if name.startswith(tuple(options.names) or "")]
     print(machine(options.seed), end="\n\n", flush=True)
     results = {name: run(SUITES[name], options.seed, options.inputs) for name in chosen if name in SUITES}
     show(row for name, races in results.items() for row in summary(SUITES[name], races))
@@ -66,7 +68,7 @@ def run(suite: Suite, seed: int, folder: Path | None) -> pd.DataFrame:
     for problem in suite.problems(np.random.default_rng([seed, zlib.crc32(suite.name.encode())]), folder):
         for threads in sorted({1, cpu.cores()}):
             races.append(race(problem, threads))
-            print(f"{suite.name:12}", RACE.format(**races[-1]), file=sys.stderr)
+            print(f"{suite.name:14}", RACE.format(**races[-1]), file=sys.stderr)
     return pd.DataFrame(races)
 
 

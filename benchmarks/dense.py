@@ -94,17 +94,17 @@ def transposes(rng: Generator, folder: Path | None) -> Iterator[Problem]:
 
 NARROWEST = QUADS if HAS_QUADS else PAIRS if HAS_PAIRS else np.int32
 SUITES = [
-    Suite("float32", "`matmul` float32", "NumPy, PyTorch", (1.05, 0.9), partial(floats, np.float32)),
-    Suite("float64", "`matmul` float64", "NumPy, PyTorch", (1.05, 0.9), partial(floats, np.float64)),
+    Suite("matmul-float32", "`matmul` float32", "NumPy, PyTorch", (1.05, 0.9), partial(floats, np.float32)),
+    Suite("matmul-float64", "`matmul` float64", "NumPy, PyTorch", (1.05, 0.9), partial(floats, np.float64)),
     Suite(
-        "int32",
+        "matmul-int32",
         "`matmul` int32, values 1–10",
         "BLAS through float32",
         (1.8, 1.3),
         partial(integers, [(1, 10), (1, 10)], np.float32, NARROWEST),
     ),
     Suite(
-        "int32-wide",
+        "matmul-wide",
         "`matmul` int32, ±100,000 by ±10",
         "BLAS through float64",
         (1.5, 1.1),

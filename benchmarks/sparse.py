@@ -13,7 +13,7 @@ import labkit as lk
 from benchmarks.race import Problem, Suite, between
 
 PEERS = "SciPy and PyTorch CSR and BSR, dense BLAS"
-REAL_NON_ZEROS = 1000  # a real matrix with fewer only measures the cost of a call
+FEWEST = 500  # non-zeros; a matrix with fewer would only measure the cost of a call
 
 
 def product(name: str, a: Any, n: int, rng: Generator, converts: bool = False) -> Problem:
@@ -65,7 +65,7 @@ def chosen_blocks(rng: Generator, folder: Path | None) -> Iterator[Problem]:
         matrices[path.stem] = lk.read_matrix(path)
     for name, matrix in matrices.items():
         a = lk.BSR.from_matrix(matrix).astype(np.float32)
-        for limits in ((16, 128), (128, 1024)) if a.nnz >= REAL_NON_ZEROS or "%" in name else ():
+        for limits in ((16, 128), (128, 1024)) if a.nnz >= FEWEST else ():
             yield product(name, a, between(rng, *limits), rng, converts=True)
 
 
