@@ -148,6 +148,7 @@ def _checked(entries: Mapping[str, Entry], case: Case, rtol: float | None) -> di
 
 def _samples(trial: Trial) -> Iterable[dict[str, Any]]:
     settings = trial.candidate.settings | {"threads": trial.candidate.threads}
+    settings = {name: getattr(value, "__name__", value) for name, value in settings.items()}
     for number, phases in enumerate(trial.samples):
         timing = {"sample": number, "calls": trial.calls, "seconds": sum(phases.values())}
         parts = {PHASE + name: seconds for name, seconds in phases.items() if len(phases) > 1}

@@ -44,7 +44,7 @@ SAME_AS = {
     "+ tiling": "tiled Gustavson",
 }
 MIRRORS = {"inner NMK": "inner product", "outer KNM": "outer product", "Gustavson NKM": "Gustavson"}
-FOR_USERS = [("#882255", "P"), ("#44AA99", "h"), ("#AA4499", "p"), ("#663300", "d"), ("#117733", ">")]
+FOR_USERS = [("#882255", "P"), ("#AA4499", "h"), ("#663300", "d"), ("#CC6677", "p"), ("#555555", ">")]
 
 
 def apply() -> None:

@@ -185,8 +185,8 @@ class Evidence:
 
     def _alike(self, *names: str) -> str:
         rates = [self._rate(name, "L1") for name in names]
-        if math.isnan(sum(rates)):
-            return "The cache model cannot follow both kernels."
+        if unknown := [name for name, rate in zip(names, rates, strict=True) if math.isnan(rate)]:
+            return f"The cache model has no count for {text.escape(text.listed(unknown, 'or'))}."
         if max(rates) < FEW_MISSES:
             return "The model finds next to no cache misses in either."
         return "The model finds about as many cache misses in both."

@@ -70,29 +70,30 @@ def im2col(image: Matrix, size: Size, patches: Matrix, rows: Span) -> None:
                     row[x] = image[y + i, x + j]
 
 
-def _operands(image: Matrix, weights: Matrix, mode: str) -> tuple[Matrix, Matrix, Size]:
+def operands(image: Matrix, weights: Matrix, mode: str) -> tuple[Matrix, Matrix, Size]:
+    """The first three arguments of these kernels: the image with its border, the weights, and their size."""
     size = Constant(weights.shape[0]), Constant(weights.shape[1])
     return border.padded(image, weights.shape, mode), np.ascontiguousarray(weights), size
 
 
 def plan_sequential(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
-    return {"filter": Job(sequential, (*_operands(image, weights, mode), out), len(out))}
+    return {"filter": Job(sequential, (*operands(image, weights, mode), out), len(out))}
 
 
 def plan_tiled(image: Matrix, weights: Matrix, mode: str, out: Matrix, tile: int = 16) -> Phases:
-    return {"filter": Job(tiled, (*_operands(image, weights, mode), out, tile), len(out), chunk=tile)}
+    return {"filter": Job(tiled, (*operands(image, weights, mode), out, tile), len(out), chunk=tile)}
 
 
 def plan_line_buffer(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
     """There is one ring, so the rows are one chunk, which threads never split."""
-    image, weights, size = _operands(image, weights, mode)
+    image, weights, size = operands(image, weights, mode)
     ring = np.empty((len(weights), image.shape[1]), image.dtype)
     return {"filter": Job(line_buffer, (image, weights, size, out, ring), len(out), chunk=len(out))}
 
 
 def plan_im2col(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
     """The filter, as one row, times the matrix of patches."""
-    image, weights, size = _operands(image, weights, mode)
+    image, weights, size = operands(image, weights, mode)
     patches = np.empty((weights.size, out.size), image.dtype)
     return {
         "im2col": Job(im2col, (image, size, patches), len(out)),

@@ -1,7 +1,9 @@
 """C += A B, with A block-sparse and B dense."""
 
+from typing import Any
+
 from labkit.inputs.bsr import BSR
-from labkit.runtime.jit import Array, Matrix, Span, kernel
+from labkit.runtime.jit import Array, Kernel, Matrix, Span, kernel
 from labkit.runtime.job import Job, Phases
 
 
@@ -19,8 +21,8 @@ def gustavson(row_ptr: Array, col_idx: Array, blocks: Array, b: Matrix, c: Matri
                         c[top + i, j] += scale * b[left + k, j]
 
 
-def plan(a: BSR, b: Matrix, c: Matrix, block: int | tuple[int, int] | None = None) -> Phases:
+def plan(a: BSR, b: Matrix, c: Matrix, block: Any = None, loops: Kernel = gustavson) -> Phases:
     """Share out A's block rows, after re-blocking it if a `block` is given."""
     if block is not None:
         a = BSR.from_matrix(a, block)
-    return {"multiply": Job(gustavson, (a.row_ptr, a.col_idx, a.blocks, b, c), len(a.row_ptr) - 1)}
+    return {"multiply": Job(loops, (a.row_ptr, a.col_idx, a.blocks, b, c), a.block_rows)}
