@@ -105,27 +105,22 @@ def has_nan(typing: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def load_transposed(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
-    """A tile like `like`, whose column j is read from at + j * step. Its sides are powers of two.
+def transposed(typing: Any, tile: Any) -> Any:
+    """The transpose of a square tile, whose side is a power of two."""
+    side = tile.rows
+    unit = min(side, 128 // tile.dtype.bitwidth)  # shuffles are quickest within 128 bits
 
-    A wide tile is loaded as squares side by side, which are then transposed all at once.
-    """
-    side = like.rows
-    unit = min(side, 128 // like.dtype.bitwidth)  # shuffles are quickest within 128 bits
-
-    def body(e: Emitter, _: Any, data: Any, at: Any, step: Any) -> Any:
-        piece, lanes = e.vector_type(like.dtype, side), range(like.cols)
-        pieces = [e.load(address, piece) for address in e.addresses(memory, data, at, step, like.cols)]
-        rows = [e.joined(pieces[i::side]) for i in range(side)]
-        zipped = [j - j % unit + j % unit // 2 + j % 2 * like.cols for j in lanes]
-        for _ in range(unit.bit_length() - 1):  # interleaving transposes each square of `unit`
-            firsts = [i - i % unit + i % unit // 2 for i in range(side)]
-            halves = zipped, [lane + unit // 2 for lane in zipped]
-            rows = [e.shuffle(rows[p], rows[p + unit // 2], halves[i % 2]) for i, p in enumerate(firsts)]
+    def body(e: Emitter, value: Any) -> Any:
+        rows, lanes = e.rows(value), range(side)
+        partners = [i - i % unit + i % unit // 2 for i in lanes]
+        zipped = [partners[j] + j % 2 * side for j in lanes]
+        halves = zipped, [lane + unit // 2 for lane in zipped]
+        for _ in range(unit.bit_length() - 1):  # rounds of interleaving transpose each square of `unit`
+            rows = [e.shuffle(rows[p], rows[p + unit // 2], halves[i % 2]) for i, p in enumerate(partners)]
         for size in (unit << doubling for doubling in range((side // unit).bit_length() - 1)):
-            upper = [like.cols + j - size if j & size else j for j in lanes]  # swap the off-diagonal squares
+            upper = [side + j - size if j & size else j for j in lanes]  # swap squares across the diagonal
             halves = upper, [lane + size for lane in upper]
-            rows = [e.shuffle(rows[i & ~size], rows[i | size], halves[i & size > 0]) for i in range(side)]
+            rows = [e.shuffle(rows[i & ~size], rows[i | size], halves[i & size > 0]) for i in lanes]
         return e.tile(rows)
 
-    return like(like, memory, types.intp, types.intp), emits(body)
+    return tile(tile), emits(body)

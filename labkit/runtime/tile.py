@@ -1,6 +1,6 @@
 """The register tile: a Numba value that holds a small block of numbers in SIMD registers.
 
-A tile is `rows` vectors of `cols` lanes, and is immutable: every operation returns a new one. Memory is an
+A tile is `rows` rows of `cols` numbers, and is immutable: every operation returns a new one. Memory is an
 array or a pointer, addressed in elements from its first: row i of a tile lies at `at + i * step`.
 Nothing here checks bounds.
 """

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.runtime import cpu, tile
-from labkit.runtime.algebra import fused, load_transposed, rank1, rank2, rank4
+from labkit.runtime.algebra import fused, rank1, rank2, rank4, transposed
 from labkit.runtime.jit import Kernel, inlined
 from labkit.runtime.memory import Pointer, View, prefetch
 
@@ -29,7 +29,8 @@ class Format(NamedTuple):
         return {1: rank1, 2: rank2, 4: rank4}[self.group]
 
 
-WIDE, PLAIN = Format(np.int64), Format(np.int32)
+WIDE = Format(np.int64)
+PLAIN = Format(np.int32)
 PAIRS = Format(np.int32, 2)  # int16 × int16
 QUADS = Format(np.int32, 4)  # uint8 × int8
 
@@ -73,7 +74,7 @@ def packer(form: Format) -> Kernel:
                             at = min(j + i, width - 1) * across + w * group
                             line = tile.load_part(column, data, at, 0, 1, depth - w * group)
                             tile.store(fused(vector, line), target, (w + i) * nr, 0)
-                        tile.store(load_transposed(square, target, w * nr, nr), target, w * nr, nr)
+                        tile.store(transposed(tile.load(square, target, w * nr, nr)), target, w * nr, nr)
         return size
 
     return pack

@@ -38,15 +38,15 @@ def test_parts_touch_only_their_corner():
         assert_array_equal(stored, np.where(inside, GRID[:3, :12], -1))
 
 
-@pytest.mark.parametrize(("rows", "cols"), [(2, 2), (4, 16), (8, 16), (16, 16)])
-def test_load_transposed(rows, cols):
+@pytest.mark.parametrize("side", [2, 4, 16])
+def test_transposed(side):
     @kernel
     def run(x, out):
-        tile.store(algebra.load_transposed(tile.zeros(x, rows, cols), x, 0, 32), out, 0, cols)
+        tile.store(algebra.transposed(tile.load(tile.zeros(x, side, side), x, 0, 32)), out, 0, side)
 
-    out = np.zeros((rows, cols), np.float32)
+    out = np.zeros((side, side), np.float32)
     run(GRID, out)
-    assert_array_equal(out, GRID[:cols, :rows].T)
+    assert_array_equal(out, GRID[:side, :side].T)
 
 
 def test_row_sums_and_has_nan():

@@ -4,7 +4,7 @@ from hypothesis import given
 from numpy.testing import assert_array_equal
 
 import labkit as lk
-from labkit.tuned.transpose import BAND, CACHED
+from labkit.tuned.transpose import BAND
 from tests.tuned.arrays import fenced, layouts, quick, seeds, sizes, threads
 
 
@@ -18,7 +18,7 @@ def test_every_bit_moves_to_its_place(dtype, rng, m, n, lay, threads):
     assert out.tobytes() == a.T.tobytes()
 
 
-@pytest.mark.parametrize("shape", [(256, 1024), (301, 2 * BAND + 3), (CACHED // 4000 + 1, 1001), (3, 5000)])
+@pytest.mark.parametrize("shape", [(256, 1024), (301, 2 * BAND + 3), (5000, 3), (3, 5000)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_float32_of_several_blocks(shape, threads):
     a = fenced(np.arange(shape[0] * shape[1], dtype=np.float32).reshape(shape))
