@@ -17,28 +17,16 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.runtime import cpu, native, tile
+from labkit.runtime import cpu, memory, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import (
-    LINE,
-    SCRATCH,
-    TEAM,
-    View,
-    any_array,
-    corner,
-    pointer,
-    prefetch,
-    recast,
-    view,
-)
+from labkit.runtime.memory import LINE, View, any_array, corner, pointer, prefetch, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format, packer, share
 
 MR = 6
 VECTORS = cpu.SIMD.registers // 8  # across a tile, so that C takes three quarters of the registers
 SLAB = min(cpu.caches()[1].size // 2, 1 << 20)  # bytes
-SLIVER = min(cpu.caches()[0].size // (2 * MR), SLAB // 128)  # bytes in one of its rows
-SLIVER -= SLIVER % LINE
+SLIVER = min(cpu.caches()[0].size // (2 * MR), SLAB // 128) & -LINE  # bytes in one of its rows
 SEAT = LINE + SLAB + 48 * SLIVER  # bytes of scratch for each thread: a slab, and a band of A
 FLAT, FLAT_DEPTH = 8 * MR, 48  # up to so many rows of A, B streams from where it lies, so many rows at a time
 
@@ -56,9 +44,8 @@ def micro_kernel(form: Format, height: int, vectors: int) -> Kernel:
             prefetch(acc, c.data, 0, c.down)
         for k in range(words):
             prefetch(tile.zeros(b.data, vectors, 1), soon.data, k * soon.across, soon.down)
-            acc = update(
-                acc, a.data, k * a.across, a.down, tile.load_part(row, b.data, k * b.down, 0, 1, cols)
-            )
+            values = tile.load_part(row, b.data, k * b.down, 0, 1, cols)
+            acc = update(acc, a.data, k * a.across, a.down, values)
         total = tile.converted(acc, c.data)
         if add:
             total = total + tile.load_part(total, c.data, 0, c.down, height, cols)
@@ -85,7 +72,7 @@ def macro_kernel(form: Format) -> Kernel:
             for p in range((n + nr - 1) // nr):
                 panel, cols = corner(b, 0, p), min(nr, n - p * nr)
                 target = View(c.data + (i * c.down + p * nr), c.down * apart, 1)
-                soon = corner(a, i + MR + min(p * VECTORS, MR - VECTORS), 0)
+                soon = corner(a, i + MR + min(p * VECTORS, MR - VECTORS), 0)  # the next sliver
                 if b.across == nr and i == 0:  # B is not packed, and so not yet in the cache
                     soon = View(panel.data + 2 * nr, lanes, b.down)
                 operands = sliver, panel, target, soon, cols, words, add
@@ -133,6 +120,7 @@ def gemm(source: Any, form: Format | None, target: Any) -> Kernel:
 
     @inlined
     def work(a: View, b: View, c: View, plan: Any, scratch: Array, seats: Span) -> None:
+        """Take tasks until none is left, packing into this seat's own part of the scratch space."""
         m, n, k, mc, nc, kc, packs_a, packs_b = plan
         slab = recast(pointer(scratch) + (seats[0] * SEAT + LINE) // 8, word)
         slivers, down = slab + SLAB // size, (m + mc - 1) // mc
@@ -144,7 +132,7 @@ def gemm(source: Any, form: Format | None, target: Any) -> Kernel:
             bottom, cols = min(top + mc, m), min(nc, n - j)
             for p in range(0, k, kc):
                 depth, block = min(kc, k - p), corner(b, p, j)
-                right = View(recast(block.data, word), b.down, nr)
+                right, words = View(recast(block.data, word), b.down, nr), (depth + group - 1) // group
                 if packs_b:
                     right = View(slab, nr, pack(block, depth, cols, slab, np.intp(nr)))
                 for i in range(top, bottom, band if packs_a else mc):
@@ -153,19 +141,19 @@ def gemm(source: Any, form: Format | None, target: Any) -> Kernel:
                     if packs_a:
                         pack(View(block.data, a.across, a.down), depth, rows, slivers, np.intp(band))
                         left = View(slivers, 1, band)
-                    multiply_slab(
-                        left, right, corner(c, i, j), rows, cols, (depth + group - 1) // group, p > 0
-                    )
+                    multiply_slab(left, right, corner(c, i, j), rows, cols, words, p > 0)
 
     @kernel
     def multiply(team: Team, scratch: Array, a: Matrix, b: Matrix, c: Matrix, most: int) -> None:
         (m, k), n, left, right = a.shape, b.shape[1], view(a), view(b)
         packs_a = converts or (left.across != 1 and m * k > SLIVER)
         packs_b = converts or right.across != 1 or m > FLAT
-        deepest = min(
-            SLIVER // size * group // (4 if packs_a else 1) if packs_b or k * n * size < SLAB else FLAT_DEPTH,
-            most,
-        )
+        deepest = SLIVER // size * group
+        if packs_a:  # A is packed anew for each slab, so slabs should be wide, not deep
+            deepest //= 4
+        if not packs_b and k * n * size > SLAB:
+            deepest = FLAT_DEPTH
+        deepest = min(deepest, most)
         kc = min(share(k, (k + deepest - 1) // deepest, group * lanes), deepest)
         panels = SLAB // (share(kc, 1, group * lanes) // group * nr * size)
         mc, nc = task_shape(m, n, panels * nr, nr, len(team))
@@ -174,4 +162,5 @@ def gemm(source: Any, form: Format | None, target: Any) -> Kernel:
         entry, record = native.bind(work, (left, right, view(c), plan, scratch))
         share_out(team, DYNAMIC, len(team), 1, entry, record)
 
-    return multiply.compile((TEAM, SCRATCH, *map(any_array, (source, source, target)), types.intp))
+    matrices = map(any_array, (source, source, target))
+    return multiply.compile((memory.TEAM, memory.SCRATCH, *matrices, types.intp))

@@ -11,7 +11,7 @@ from labkit.runtime.team import Team
 from labkit.tuned import exact
 from labkit.tuned.arguments import delivered, destination, empty, lined, numbers, product_type, team_for
 from labkit.tuned.gemm import SEAT, gemm
-from labkit.tuned.packing import PAIRS, PLAIN, QUADS, WIDE, Format
+from labkit.tuned.packing import PAIRS, PLAIN, QUADS, WIDE
 from labkit.tuned.thin import dots, weighted_rows
 from labkit.tuned.transpose import transposer
 
@@ -79,15 +79,12 @@ def _multiply_integers(team: Team, a: Matrix, b: Matrix, c: Matrix) -> None:
         c[...] = exact.fitted(totals, c.dtype)
 
 
-def _multiply(
-    team: Team, a: Matrix, b: Matrix, c: Matrix, form: Format | None = None, most: int = 1 << 62
-) -> Matrix:
-    """c = a b, by the kernel that suits their shapes and layouts. Integers wrap."""
+def _multiply(team: Team, a: Matrix, b: Matrix, c: Matrix, form: Any = None, most: int = 1 << 62) -> Matrix:
+    """c = a b, by the kernel that suits their shapes and layouts. `form` and `most` are as for `gemm`."""
     (m, n), size, a, b = c.shape, a.itemsize, lined(a), lined(b)
-    if n <= FEW < m and (a.strides[0] == size or len(b) > 4 * n):  # the transposed problem has few rows
-        flipped = _multiply(
-            team, b.T, a.T, c.T if n == 1 else empty((n, m), c.dtype), PLAIN if form is QUADS else form, most
-        )
+    if n <= FEW < m and (a.strides[0] == size or len(b) > 4 * n):  # Cᵀ = Bᵀ Aᵀ has few rows instead
+        flipped = c.T if n == 1 else empty((n, m), c.dtype)
+        _multiply(team, b.T, a.T, flipped, PLAIN if form is QUADS else form, most)  # QUADS is not symmetric
         if n > 1:
             transposer(c.itemsize)(team, flipped, c)
     elif m <= FEW and b.strides[0] == size and len(b) > 4 * m:

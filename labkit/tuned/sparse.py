@@ -11,36 +11,34 @@ Nothing is added to C, so tiles may overlap: one that would overhang the right e
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.runtime import cpu, native, tile
+from labkit.runtime import cpu, memory, native, tile
 from labkit.runtime.algebra import has_nan, rank1
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import (
-    LINE,
-    SCRATCH,
-    TEAM,
-    Pointer,
-    View,
-    any_array,
-    corner,
-    pointer,
-    prefetch,
-    recast,
-    view,
-)
+from labkit.runtime.memory import LINE, Pointer, View, any_array, corner, pointer, prefetch, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format, packer
 
 NEXT_TASK, SAW_NAN = range(2)  # words at the start of the scratch space
 LOW, MANY = 3, 16  # blocks up to so high are done in slices, if a block row reads so many rows of each
 SLICE = cpu.caches()[0].size * 5 // 6  # bytes
-AHEAD = 768  # values of A
+LARGE, AHEAD = 64, 768  # blocks of so many values go by too fast for the prefetchers: fetch so many ahead
 BATCH = 128  # block rows that take turns at a slice
 PAUSED = BATCH * (8 + LOW * 4 * cpu.SIMD.width)  # bytes for each one's next block, and its tile so far
+
+
+class Blocks(NamedTuple):
+    """An m × k matrix in the arrays of a BSR."""
+
+    row_ptr: Pointer
+    col_idx: Pointer
+    values: Pointer
+    m: int
+    k: int
 
 
 def tile_shape(block_height: int) -> tuple[int, int]:
@@ -59,7 +57,7 @@ def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -
     narrow = height * width <= 4 * lanes  # too few sums to hide an addition's latency: three take turns
 
     @inlined
-    def multiply_panel(a: Any, b: View, out: View, cols: int, rows: Span, ks: Span, paused: Pointer) -> bool:
+    def multiply_panel(a: Blocks, b: View, out: View, cols: int, rows: Span, ks: Span, paused: Any) -> bool:
         """These block rows of out = a b, over the slice `ks`. Return whether a NaN came of it.
 
         Between one slice and the next, each block row's state waits in `paused`.
@@ -74,15 +72,13 @@ def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -
                 if sliced and ks[0] > 0:
                     q, acc = paused[i % BATCH], tile.load(zero, so_far, 0, width)
                 while q < row_ptr[i + 1] and not (sliced and col_idx[q] * c >= ks[1]):
+                    p, at = col_idx[q] * c, (q * r + top) * c
                     for step in range(c):
-                        p = col_idx[q] * c + step
-                        at = (min(p, k - 1) if step else p) * b.down  # past B's last row, A holds only zeros
-                        x = tile.load_part(row, b.data, at, 0, 1, cols)
-                        acc = rank1(acc, blocks, (q * r + top) * c + step, c, x)
-                        if r * c >= 64:  # large blocks go by faster than the processor would fetch them
-                            prefetch(
-                                tile.zeros(blocks, 1, 1), blocks, (q * r + top) * c + step * height + ahead, 0
-                            )
+                        safe = min(p + step, k - 1) if step else p  # past B's last row, A holds only zeros
+                        x = tile.load_part(row, b.data, safe * b.down, 0, 1, cols)
+                        acc = rank1(acc, blocks, at + step, c, x)
+                        if r * c >= LARGE:
+                            prefetch(tile.zeros(blocks, 1, 1), blocks, at + step * height + ahead, 0)
                         if narrow:
                             acc, second, third = second, third, acc
                     q += 1
@@ -111,7 +107,7 @@ def row_at(row_ptr: Pointer, rows: int, part: int, parts: int) -> int:
 
 @cache
 def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
-    """`multiply(team, scratch, room, row_ptr, col_idx, blocks, b, c)`, true if it saw NaN; and NR.
+    """`multiply(team, scratch, room, (row_ptr, col_idx, blocks), b, c)`, true if it saw NaN; and NR.
 
     `scratch` has a cache line, then `room` bytes for each thread: PAUSED and a panel, or 0 to pack nothing.
     """
@@ -122,40 +118,33 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
     panel0 = panel_kernel(block, lanes, lanes, True)
 
     @inlined
-    def work(a: Any, b: View, c: View, plan: Any, scratch: Array, seats: Span) -> None:
-        (row_ptr, _, _, _, k), (rows, n, parts, room) = a, plan
-        paused = pointer(scratch) + (LINE + seats[0] * room) // 8
-        panel, packed, density = recast(paused + PAUSED // 8, word), -1, row_ptr[rows] * depth / (rows * k)
+    def work(a: Blocks, b: View, c: View, n: int, room: int, scratch: Array, team: int, seats: Span) -> None:
+        """Take tasks until none is left. Too few panels to go round are cut into parts by rows."""
+        parts = 1 if team == 1 or n >= 4 * team * nr or n % (team * nr) == 0 else 2 * team
+        rows, paused = (a.m + height - 1) // height, pointer(scratch) + (LINE + seats[0] * room) // 8
+        panel, packed = recast(paused + PAUSED // 8, word), -1
+        density = a.row_ptr[rows] * depth / (rows * a.k)
         while True:
             task = native.fetch_add(scratch, NEXT_TASK, 1)
             part, j = task % parts, task // parts * nr
             if j >= n:
                 return
-            first, last = row_at(row_ptr, rows, part, parts), row_at(row_ptr, rows, part + 1, parts)
+            first, last = row_at(a.row_ptr, rows, part, parts), row_at(a.row_ptr, rows, part + 1, parts)
             end = min(j + nr, n)
-            while j < end:
+            while j < end:  # once, unless no one tile is as wide as what is left of C
                 want = min(end - j + lanes - 1, n)
                 width = w4 if want >= w4 else w3 if want >= w3 else w2 if want >= w2 else min(w1, n)
                 j = min(j, n - width)
-                source, kc = corner(b, 0, j), SLICE // (width * size)
+                source, target = View(panel, width, 1) if room else corner(b, 0, j), corner(c, 0, j)
                 if room and packed != j:
-                    pack(source, k, width, panel, width)
+                    pack(corner(b, 0, j), a.k, width, panel, width)
                     packed = j
-                if room:
-                    source = View(panel, width, 1)
+                kc = SLICE // (width * size)
                 if not (room and height <= LOW and width > w2 and density * kc >= MANY):
-                    kc = k
+                    kc = a.k
                 for i in range(first, last, BATCH):
-                    for p in range(0, k, kc):
-                        operands = (
-                            a,
-                            source,
-                            corner(c, 0, j),
-                            width,
-                            (i, min(i + BATCH, last)),
-                            (p, p + kc),
-                            paused,
-                        )
+                    for p in range(0, a.k, kc):
+                        operands = a, source, target, width, (i, min(i + BATCH, last)), (p, p + kc), paused
                         if width < w1:
                             saw_nan = panel0(*operands)
                         elif width <= w2:
@@ -167,29 +156,16 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
                 j += width
 
     @kernel
-    def multiply(
-        team: Team,
-        scratch: Array,
-        room: int,
-        row_ptr: Array,
-        col_idx: Array,
-        blocks: Array,
-        b: Matrix,
-        c: Matrix,
-    ) -> bool:
-        (m, n), seats = c.shape, len(team)
-        parts = 1 if seats == 1 or n >= 4 * seats * nr or n % (seats * nr) == 0 else 2 * seats
-        a, plan = (
-            (pointer(row_ptr), pointer(col_idx), pointer(blocks), m, len(b)),
-            (len(row_ptr) - 1, n, parts, room),
-        )
+    def multiply(team: Team, scratch: Array, room: int, arrays: Any, b: Matrix, c: Matrix) -> bool:
+        a = Blocks(pointer(arrays[0]), pointer(arrays[1]), pointer(arrays[2]), len(c), len(b))
         scratch[NEXT_TASK] = scratch[SAW_NAN] = 0
-        entry, record = native.bind(work, (a, view(b), view(c), plan, scratch))
-        share_out(team, DYNAMIC, seats, 1, entry, record)
+        entry, record = native.bind(work, (a, view(b), view(c), c.shape[1], room, scratch, len(team)))
+        share_out(team, DYNAMIC, len(team), 1, entry, record)
         return scratch[SAW_NAN] != 0
 
-    arrays = *[any_array(np.int32, 1)] * 2, any_array(dtype, 3), *[any_array(dtype)] * 2
-    return multiply.compile((TEAM, SCRATCH, types.intp, *arrays)), nr
+    arrays = types.Tuple([any_array(np.int32, 1), any_array(np.int32, 1), any_array(dtype, 3)])
+    signature = memory.TEAM, memory.SCRATCH, types.intp, arrays, any_array(dtype), any_array(dtype)
+    return multiply.compile(signature), nr
 
 
 @kernel

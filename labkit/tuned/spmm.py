@@ -143,4 +143,4 @@ def _multiply(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) ->
         or len(team) * room > b.nbytes + (2 << 20)
     ):
         room = 0
-    return multiply(team, scratch(LINE + len(team) * room), room, a.row_ptr, a.col_idx, values, b, c)
+    return multiply(team, scratch(LINE + len(team) * room), room, (a.row_ptr, a.col_idx, values), b, c)
