@@ -4,12 +4,14 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+import pandas as pd
+
 from labkit.measure import labels
 from labkit.measure.comparison import PHASE, Comparison
 from labkit.report import text
 from labkit.report.peers import DENSE_BLAS, DENSE_GEMM
 from labkit.report.text import sentence
-from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, winners
+from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, where, winners
 from labkit.runtime import cpu
 from labkit.textbook import gemm
 
@@ -136,23 +138,31 @@ def _crossover(result: Comparison) -> str:
     level = [case for case, gap in found.items() if not gap.real]
     blas = [case for case, mean in means.get(DENSE_BLAS, {}).items() if mean < means["SpMM", case]]
 
-    def places(cases: list[str]) -> str:
-        rows = (
-            table[table["case"].isin(cases)]
-            .drop_duplicates("case")
-            .reindex(columns=["case", "family", "density"])
-        )
-        seeded = rows.dropna().groupby("family", sort=False).density
-        named = [f"at {text.percent(densities)} ({family})" for family, densities in seeded]
-        return text.listed(named + [f"on {text.escape(case)}" for case in rows["case"][rows.family.isna()]])
-
+    cases = table.drop_duplicates("case").set_index("case").reindex(columns=["family", "density"])
     return text.joined(
-        f"**The dense loop overtakes** the best block size {places(ahead)}."
+        f"**The dense loop overtakes** the best block size {_places(ahead, cases)}."
         if ahead
         else "**The dense loop never overtakes** the best block size.",
-        f"It draws level {places(level)}." if level else "",
-        f"A dense product in BLAS, timed as a mark, is ahead on average {places(blas)}." if blas else "",
+        f"It draws level {_places(level, cases)}." if level else "",
+        f"A dense product in BLAS, timed as a mark, is ahead on average {_places(blas, cases)}."
+        if blas
+        else "",
     )
+
+
+def _places(chosen: list[str], cases: pd.DataFrame) -> str:
+    """Such as "from 30% (scattered, n = 256) and in 3 of 8 cases among your files"."""
+    places = []
+    for family, densities in cases.dropna().groupby("family", sort=False).density:
+        at = sorted(densities[densities.index.isin(chosen)])
+        if len(at) > 1 and at == sorted(densities)[-len(at) :]:
+            places.append(f"from {text.percent(at[0])} ({family})")
+        elif at:
+            places.append(f"at {text.listed(map(text.percent, at))} ({family})")
+    files = list(cases.index[cases.family.isna()])
+    if own := [name for name in files if name in chosen]:
+        places.append(f"{where(own, files)} among your files")
+    return text.listed(places)
 
 
 def schedules(result: Comparison) -> Answer:

@@ -17,6 +17,8 @@ from labkit.report import style, text
 from labkit.runtime.cpu import Cache
 from labkit.runtime.jit import Matrix
 
+FILLS_PER_PAGE = 48
+
 
 def maps(candidates: Candidates, case: Case, cache: Cache, arrays: Sequence[str], **grid: Any) -> Figure:
     """For each candidate and array: the order in which its elements are first touched, and their misses."""
@@ -65,19 +67,19 @@ def block_patterns(matrices: Sequence[tuple[str, BSR]]) -> Figure:
     return figure
 
 
-def fill_map(fills: pd.DataFrame) -> Figure:
+def fill_maps(fills: pd.DataFrame) -> list[Figure]:
     """How full the stored blocks are, for each case and block side."""
     import seaborn  # slow to import, and only needed here
 
-    figure = style.figure(0.55 + 0.19 * len(fills))
-    axes, shares = figure.subplots(), 100 * fills.set_index("case")
-    words = shares.map(lambda share: text.percent(share / 100))
-    bar = {"label": "% of stored elements"}
-    seaborn.heatmap(
-        shares, vmin=0, vmax=100, cmap="mako_r", annot=words, fmt="", linewidths=1, cbar_kws=bar, ax=axes
-    )
-    axes.set(xlabel="block side", ylabel="")
-    return figure
+    figures = []
+    for start in range(0, len(fills), FILLS_PER_PAGE):
+        shares = fills.set_index("case")[start : start + FILLS_PER_PAGE]
+        figures.append(style.figure(0.55 + 0.17 * len(shares)))
+        axes, words = figures[-1].subplots(), shares.map(text.percent)
+        look = {"cmap": "Blues", "linewidths": 1, "cbar": False, "yticklabels": True}
+        seaborn.heatmap(shares, vmin=0, vmax=1.2, annot=words, fmt="", ax=axes, **look)
+        axes.set(xlabel="block side", ylabel="")
+    return figures
 
 
 def timelines(turns: pd.DataFrame) -> Figure:

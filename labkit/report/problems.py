@@ -15,7 +15,7 @@ from labkit.inputs import generate, images
 from labkit.inputs.bsr import BSR
 from labkit.measure.compare import Case
 from labkit.report import peers, sizes, text
-from labkit.report.supply import DENSE, IMAGE, SPARSE, Supply
+from labkit.report.supply import DENSE, IMAGE, PARTNER_COLUMNS, SPARSE, Supply
 from labkit.runtime.jit import Matrix
 from labkit.textbook import border, filters
 
@@ -26,10 +26,6 @@ PATTERNS = {
     "even": generate.scattered,
     "skewed": generate.skewed,
 }
-PARTNER_COLUMNS = 128
-
-# A question makes about 30 calls on a case, at about 10⁹ multiply-adds a second for the slower loops.
-SECONDS_PER_WORK, MAX_SECONDS, MAX_BYTES = 30 / 1e9, 600, 1 << 30
 VECTOR_GAIN = 10  # the sparse questions run only loops that vectorise
 
 
@@ -40,17 +36,15 @@ def products(
     supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
     for m, k, n in sizes.of_dense(chosen, 3, 3 * itemsize, supply.quick):
         name = sizes.name((m, k, n))
-        if _affordable(supply, name, m * k * n, (m * k + k * n + m * n) * itemsize):
+        if supply.affords(name, m * k * n, (m * k + k * n + m * n) * itemsize):
             a, b = supply.generated(generate.dense, m, k), supply.generated(generate.dense, k, n, seed=1)
             cases.append(_product(name, a, b, dtype))
     files = dict(supply.files(DENSE))
     for name, a in files.items():
-        b = _partner(a, {name: a} | files, supply)
+        b = supply.partner(a, [a, *files.values()])
         (m, k), n = a.shape, b.shape[1]
         footprint = (m * k + k * n + m * n) * itemsize
-        if (not levels or sizes.level(footprint) in levels) and _affordable(
-            supply, name, m * k * n, footprint
-        ):
+        if (not levels or sizes.level(footprint) in levels) and supply.affords(name, m * k * n, footprint):
             cases.append(_given(_product(name, a, b, dtype), supply))
     return _some(cases, supply)
 
@@ -65,10 +59,10 @@ def transposes(chosen: Any, dtype: str, supply: Supply | None = None) -> list[Ca
         return Case(name, (a,), a.T, a.size, peers.of_transpose(), facts)
 
     for shape in sizes.of_dense(chosen, 2, 2 * itemsize, supply.quick):
-        if _affordable(supply, sizes.name(shape), 0, 2 * math.prod(shape) * itemsize):
+        if supply.affords(sizes.name(shape), 0, 2 * math.prod(shape) * itemsize):
             cases.append(case(sizes.name(shape), supply.generated(generate.dense, *shape)))
     for name, a in supply.files(DENSE):
-        if _affordable(supply, name, 0, 2 * a.nbytes):
+        if supply.affords(name, 0, 2 * a.nbytes):
             cases.append(_given(case(name, a), supply))
     return _some(cases, supply)
 
@@ -82,21 +76,21 @@ def sparse_products(
         n, side = max(k // 2, 1), sizes.name((m, k))
         if pattern not in PATTERNS:
             raise ValueError(f"a pattern is {text.listed(PATTERNS, 'or')}, not {pattern!r}")
-        if _affordable(supply, side, m * k * n // VECTOR_GAIN, (m * k + k * n + m * n) * itemsize):
+        if supply.affords(side, m * k * n // VECTOR_GAIN, (m * k + k * n + m * n) * itemsize):
             b = supply.generated(generate.dense, k, n, seed=1)
             for density in np.atleast_1d(densities).tolist():
                 a = supply.generated(PATTERNS[pattern], m, k, density)
                 case = _product(f"{100 * density:g}% {pattern} {side}", a, b, dtype)
                 facts = {"pattern": pattern, "family": f"{pattern}, {side}", "density": density}
                 cases.append(replace(case, facts={**case.facts, **facts}))
-    partners = dict(supply.files(DENSE))
+    partners = [b for _, b in supply.files(DENSE)]
     for name, a in supply.files(SPARSE):
         stored = min(a.nnz * 16**2, math.prod(a.shape))  # at worst, in the largest blocks
         footprint = (stored + sum(a.shape) * PARTNER_COLUMNS) * itemsize
         if not a.nnz:
             supply.skip(name, "it has no non-zeros, so there is no work to time")
-        elif _affordable(supply, name, stored * PARTNER_COLUMNS // VECTOR_GAIN, footprint):
-            cases.append(_given(_product(name, a, _partner(a, partners, supply), dtype), supply))
+        elif supply.affords(name, stored * PARTNER_COLUMNS // VECTOR_GAIN, footprint):
+            cases.append(_given(_product(name, a, supply.partner(a, partners), dtype), supply))
     return _some(list({case.name: case for case in cases}.values()), supply)
 
 
@@ -113,14 +107,12 @@ def filterings(
 
     With `patches`, a case is left out if im2col's matrix would be too large.
     """
-    supply, itemsize, photograph, cases = supply or Supply(), _itemsize(dtype), images.photograph(), []
+    supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
     border.mode_number(mode)
     pictures = {
-        sizes.name((h, w)): np.pad(
-            photograph[:h, :w], [(0, max(h - 600, 0)), (0, max(w - 512, 0))], "symmetric"
-        )
-        for h, w in sizes.of_dense(chosen, 2, 2 * itemsize, supply.quick)
-        if _affordable(supply, sizes.name((h, w)), 0, 2 * h * w * itemsize)
+        sizes.name(shape): _photograph(*shape)
+        for shape in sizes.of_dense(chosen, 2, 2 * itemsize, supply.quick)
+        if supply.affords(sizes.name(shape), 0, 2 * math.prod(shape) * itemsize)
     }
     files = dict(supply.files(IMAGE))
     for width in np.atleast_1d(widths).tolist():
@@ -132,7 +124,7 @@ def filterings(
             if mode == "valid" and min(image.shape) < width:
                 supply.skip(source, f"it is smaller than the {width} × {width} filter, which crops it away")
                 continue
-            if patches and not _affordable(supply, source, 0, image.nbytes * weights.size):
+            if patches and not supply.affords(source, 0, image.nbytes * weights.size):
                 continue
             expect = peers.scipy_correlate(image.astype(float), weights, mode)
             facts = _facts(dtype, 2 * image.nbytes, image.shape) | {"filter": f"{width}×{width}"}
@@ -160,17 +152,19 @@ def largest(cases: Sequence[Case]) -> list[Case]:
 
 def pair(cases: Sequence[Case]) -> list[Case]:
     """The largest power-of-two case that has a neighbour within 5%, after that neighbour; or nothing."""
+    seeded = [case for case in cases if not case.facts["file"]]
     pairs = [
         [near, exact]
-        for exact in cases
-        for near in cases
-        if _power_of_two(exact)
-        and not _power_of_two(near)
-        and not (near.facts["file"] or exact.facts["file"])
-        if np.allclose(near.expect.shape, exact.expect.shape, rtol=0.05)
-        and 0.85 < near.work / exact.work < 1.16  # type: ignore[operator]
+        for near, exact in itertools.permutations(seeded, 2)
+        if _power_of_two(exact) and not _power_of_two(near)
+        if np.allclose(*([arg.shape for arg in case.args] for case in (near, exact)), rtol=0.05)
     ]
-    return max(pairs, key=lambda cases: cases[1].work or 0, default=[])
+    return max(pairs, key=lambda cases: cases[1].expect.size, default=[])
+
+
+def _photograph(height: int, width: int) -> Matrix:
+    part = images.photograph()[:height, :width]
+    return np.pad(part, [(0, height - part.shape[0]), (0, width - part.shape[1])], "symmetric")
 
 
 def _power_of_two(case: Case) -> bool:
@@ -203,14 +197,6 @@ def _holding(dtype: str, *arrays: Matrix, bound: float = 0) -> np.dtype[Any]:
     return np.dtype(dtype if holds else float)
 
 
-def _partner(a: Matrix | BSR, files: dict[str, Matrix], supply: Supply) -> Matrix:
-    """The first finite dense file that A can multiply, or else a seeded matrix."""
-    rows = a.shape[1]
-    matches = (b for b in files.values() if len(b) == rows and np.isfinite(b).all())
-    b = next(matches, None)
-    return supply.generated(generate.dense, rows, min(*a.shape, PARTNER_COLUMNS), seed=1) if b is None else b
-
-
 def _facts(dtype: Any, footprint: int, shape: tuple[int, ...]) -> dict[str, Any]:
     return {
         "file": False,
@@ -225,16 +211,6 @@ def _facts(dtype: Any, footprint: int, shape: tuple[int, ...]) -> dict[str, Any]
 def _given(case: Case, supply: Supply, name: str | None = None) -> Case:
     supply.use(name or case.name)
     return replace(case, facts={**case.facts, "file": True})
-
-
-def _affordable(supply: Supply, name: str, work: int, footprint: int) -> bool:
-    if work * SECONDS_PER_WORK > MAX_SECONDS:
-        supply.skip(name, f"the textbook loops would take about {text.duration(work * SECONDS_PER_WORK)}")
-    elif footprint > MAX_BYTES:
-        supply.skip(
-            name, f"its operands would take {text.size(footprint)}; the limit is {text.size(MAX_BYTES)}"
-        )
-    return work * SECONDS_PER_WORK <= MAX_SECONDS and footprint <= MAX_BYTES
 
 
 def _some(cases: list[Case], supply: Supply) -> list[Case]:

@@ -19,7 +19,7 @@ from labkit.measure.comparison import Comparison
 from labkit.measure.timing import MIN_SAMPLES
 from labkit.report import style
 from labkit.report.lab import Lab, assigned_names, conformed, digest
-from labkit.report.runs import Run, digests
+from labkit.report.runs import Run, digests, package_digest
 from labkit.report.supply import Supply
 from labkit.report.tables import Table
 from labkit.report.verdicts import Answer
@@ -54,6 +54,7 @@ class Question:
         progress.handlers, progress.propagate = [logging.StreamHandler(sys.stdout)], False
         progress.setLevel(logging.INFO)
         style.apply()
+        package_digest()
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def digests(notebook: Notebook, parameters: Mapping[str, Any]) -> dict[str, str]
     """Fingerprints of what a result depends on, besides its notebook's code."""
     inputs = conformed(parameters.get("inputs", []), [])
     return {
-        "package": _package_digest(),
+        "package": package_digest(),
         "machine": digest([machine.describe(), notebook.lab.identity]),
         "parameters": digest(parameters),
         "inputs": digest(supply.fingerprints(notebook.lab.root, inputs)),
@@ -93,7 +93,8 @@ def digests(notebook: Notebook, parameters: Mapping[str, Any]) -> dict[str, str]
 
 
 @cache
-def _package_digest() -> str:
+def package_digest() -> str:
+    """Of the code as it was when first asked for: a running kernel does not see later edits."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest([source.read_text("utf-8") for source in sources])
 

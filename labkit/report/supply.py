@@ -7,10 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from labkit.inputs import images, matrices
+import numpy as np
+
+from labkit.inputs import generate, images, matrices
 from labkit.inputs.bsr import BSR
+from labkit.report import text
+from labkit.runtime.jit import Matrix
 
 DENSE, SPARSE, IMAGE = "dense", "sparse", "image"
+PARTNER_COLUMNS = 128
+MAX_SECONDS, MAX_BYTES = 600, 1 << 30  # for one case
+SECONDS_PER_WORK = (
+    30 / 1e9
+)  # a question makes about 30 calls, and the slower loops do 10⁹ multiply-adds a second
 
 
 @dataclass
@@ -45,6 +54,22 @@ class Supply:
 
     def skip(self, name: str, reason: str) -> None:
         self.notes.setdefault(name, {})["skipped"] = reason
+
+    def affords(self, name: str, work: int, footprint: int) -> bool:
+        """Whether a case is within the limits of time and memory. If not, it is skipped with the reason."""
+        seconds = work * SECONDS_PER_WORK
+        if seconds > MAX_SECONDS:
+            self.skip(name, f"the textbook loops would take about {text.duration(seconds)}")
+        elif footprint > MAX_BYTES:
+            self.skip(name, f"its operands would take {text.size(footprint)}, over {text.size(MAX_BYTES)}")
+        return seconds <= MAX_SECONDS and footprint <= MAX_BYTES
+
+    def partner(self, a: Matrix | BSR, choices: Sequence[Matrix]) -> Matrix:
+        """The first finite choice that A can multiply, or else a seeded matrix."""
+        for b in choices:
+            if len(b) == a.shape[1] and np.isfinite(b).all():
+                return b
+        return self.generated(generate.dense, a.shape[1], min(*a.shape, PARTNER_COLUMNS), seed=1)
 
     def generated(self, make: Callable[..., Any], *args: Any, seed: int = 0) -> Any:
         """`make(*args, seed=seed)`, by way of a file in data/generated/ that the course's tools can read."""
