@@ -51,8 +51,8 @@ def checked_threads(threads: Any) -> int:
 def parallel(work: Kernel) -> Kernel:
     """`work(*arguments, span)` as `launch(team, schedule, count, chunk, *arguments)`, for Python or kernels.
 
-    Spans cover range(count) and start at multiples of `chunk`. STATIC gives each seat one span, as equal as
-    whole chunks allow; DYNAMIC hands the next chunk to whichever seat is free. A lone seat gets one span.
+    Spans cover range(count) and start at multiples of `chunk`. STATIC wakes every seat, and gives each one
+    span, as equal as whole chunks allow. DYNAMIC hands the next chunk to whichever seat is free.
     """
 
     @kernel
@@ -66,7 +66,7 @@ def parallel(work: Kernel) -> Kernel:
 @kernel
 def share_out(team: Team, schedule: int, count: int, chunk: int, entry: int, record: int) -> None:
     """Run a bound kernel on the team, and return when all of it is done."""
-    job, seats = team[0], min(len(team), -(-count // chunk))
+    job, seats = team[0], len(team) if schedule == STATIC else min(len(team), -(-count // chunk))
     if seats <= 1 or not native.replace(job, BUSY, 0, 1):
         native.rethrow(native.call(entry, record, 0, count))
         return
@@ -89,8 +89,10 @@ def share_out(team: Team, schedule: int, count: int, chunk: int, entry: int, rec
 def _do_share(job: Array, seat: int) -> None:
     count, chunk = job[COUNT], job[CHUNK]
     if job[SCHEDULE] == STATIC:
-        chunks = -(-count // chunk)
-        _do_span(job, chunks * seat // job[SEATS] * chunk, chunks * (seat + 1) // job[SEATS] * chunk)
+        chunks, seats = -(-count // chunk), job[SEATS]
+        first, last = -(-chunks * seat // seats), -(-chunks * (seat + 1) // seats)
+        if first < last:
+            _do_span(job, first * chunk, last * chunk)
     else:
         start = native.fetch_add(job, NEXT, chunk)
         while start < count:

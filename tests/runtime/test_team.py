@@ -57,7 +57,7 @@ def test_a_static_schedule_gives_equal_spans_to_real_threads():
 
 def test_spans_are_whole_chunks():
     turns = Job(tally, (np.zeros(50, np.int64),), 50, chunk=8).timeline(3, "static")
-    assert [(turn.start, turn.stop) for turn in turns] == [(0, 16), (16, 32), (32, 50)]
+    assert [(turn.start, turn.stop) for turn in turns] == [(0, 24), (24, 40), (40, 50)]
 
 
 @kernel
