@@ -28,7 +28,7 @@ class Candidate:
     - Any other *function*: `function(*args, **options)` returns its result, or takes one more argument, `out`,
       and fills that. BLAS and OpenMP are held to `threads`, which is passed on if it has such a parameter.
 
-    `setup(*args)` returns the arguments to use in their place, and is not timed. `out` starts as zeros.
+    `setup(*args)` returns the arguments to use in their place, once, and is not timed. `out` starts as zeros.
     `simd=False` compiles Numba code with vectorisation off.
     """
 
@@ -65,7 +65,8 @@ class Candidate:
 
     def is_open_to(self, name: str) -> bool:
         """Whether a sweep can vary the setting `name`: the candidate has it, and has not fixed it."""
-        running = {"threads": True, "schedule": self.on_team, "simd": self.on_team or is_jitted(self.target)}
+        serial = is_jitted(self.target) and not getattr(self.target, "targetoptions", {}).get("parallel")
+        running = {"threads": True, "schedule": self.on_team, "simd": self.has_phases or serial}
         return (running.get(name) or name in self.parameters) and name not in self.settings
 
     def varied(self, **settings: Any) -> "Candidate":
@@ -116,11 +117,13 @@ class Candidate:
 
 
 def output_for(args: tuple[Any, ...], expect: Any) -> Array:
-    """Zeros of the expected shape, in the type that the arguments promote to."""
+    """Zeros like `expect`; but a float64 reference does not make a float32 problem's output wider."""
     if not isinstance(expect, np.ndarray):
         raise TypeError("a candidate fills an array `out`, so `expect` must be an array that gives its shape")
-    types = [arg.dtype for arg in args if hasattr(arg, "dtype")]
-    return np.zeros(expect.shape, np.result_type(*types) if types else expect.dtype)
+    given = np.result_type(
+        bool, *(arg.dtype for arg in args if isinstance(getattr(arg, "dtype", 0), np.dtype))
+    )
+    return np.zeros(expect.shape, given if given.kind == expect.dtype.kind == "f" else expect.dtype)
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

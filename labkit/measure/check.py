@@ -12,8 +12,8 @@ class WrongResult(ValueError):
 def check(name: str, got: Any, expect: Any, rtol: float | None = None) -> None:
     """Raise WrongResult, naming the first differing element, unless `got` matches `expect`.
 
-    Integers must be equal. A float may be off by `rtol` times its own size or the average size, whichever is
-    larger, since an element that is small by cancellation carries the rounding of its large terms.
+    Integers must be equal. A float may be off by `rtol` times its own size or that of a typical large element,
+    since an element that is small by cancellation carries the rounding of its large terms.
     `expect` may instead be a function that says whether a result is acceptable.
     """
     if callable(expect):
@@ -48,14 +48,19 @@ def _default_rtol(got: np.ndarray, expect: np.ndarray) -> float:
     """Room for a long sum's rounding in the coarser of the two types."""
     if expect.dtype.kind in "iu":
         return 0
-    bits = min(np.finfo(x.dtype).bits for x in (got, expect) if x.dtype.kind in "fc")
-    return {16: 1e-2, 32: 1e-4}.get(bits, 1e-10)
+    if expect.dtype == np.float16:
+        return 1e-2
+    return (
+        1e-4 if any(x.dtype.kind in "fc" and np.finfo(x.dtype).bits <= 32 for x in (got, expect)) else 1e-10
+    )
 
 
 def _close(got: np.ndarray, expect: np.ndarray, rtol: float) -> np.ndarray:
     if not rtol and expect.dtype.kind in "iu":
         return np.zeros(expect.shape, bool)  # as floats, distinct 64-bit integers could look equal
-    sizes = np.where(np.isfinite(expect), np.abs(expect), 0)
+    sizes = np.atleast_1d(np.where(np.isfinite(expect), np.abs(expect), 0)).astype(float)
+    in_row = np.quantile(sizes, 0.9, axis=-1, keepdims=True, method="lower")  # rows may differ in scale
+    allowed = rtol * np.maximum(sizes, np.maximum(in_row, np.quantile(in_row, 0.9)))
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.abs(np.subtract(got, expect, dtype=np.result_type(got, expect, 1.0)))
-        return (error <= rtol * np.maximum(sizes, sizes.mean(dtype=float))) | np.isnan(got) & np.isnan(expect)
+    return (error <= allowed.reshape(expect.shape)) | np.isnan(got) & np.isnan(expect)

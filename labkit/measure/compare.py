@@ -133,17 +133,30 @@ def variants(candidates: Candidates, grid: Mapping[str, Any]) -> dict[str, Entry
 def _checked(entries: Mapping[str, Entry], case: Case, rtol: float | None) -> dict[str, Trial]:
     """Set up every variant, and make sure that it is right and leaves its input for the next one."""
     expect, trials = case.expect, {}
-    inputs = {i: arg.tobytes() for i, arg in enumerate(case.args) if isinstance(arg, np.ndarray)}
+    inputs = [_contents(arg) for arg in case.args]
     for label, (_, candidate) in entries.items():
         trials[label] = Trial(candidate, case.args, expect)
         result = trials[label].first_result()
         if case.expect is None and len(trials) == 1:
             expect = copy.deepcopy(result)
-        for i, before in inputs.items():
-            if case.args[i].tobytes() != before:
-                raise WrongResult(f"{label!r} changed argument {i + 1}; copy it in a Candidate's `setup`")
+        for i, arg in enumerate(case.args):
+            if _contents(arg) != inputs[i]:
+                raise WrongResult(
+                    f"{label!r} changed argument {i + 1}, which every call needs: work on a copy"
+                )
         check(label, result, expect, rtol)
     return trials
+
+
+def _contents(arg: Any) -> Any:
+    """Enough of an array or a list to tell whether it has been changed."""
+    return (
+        arg.tobytes()
+        if isinstance(arg, np.ndarray)
+        else list(map(id, arg))
+        if isinstance(arg, list)
+        else None
+    )
 
 
 def _samples(trial: Trial) -> Iterable[dict[str, Any]]:

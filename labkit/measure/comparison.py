@@ -21,7 +21,7 @@ class Comparison:
     """
 
     def __init__(self, samples: pd.DataFrame) -> None:
-        self.samples = samples
+        self.samples = samples.assign(case="") if samples["case"].hasnans else samples  # as CSV loses it
 
     def __len__(self) -> int:
         return len(self.samples)

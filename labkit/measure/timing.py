@@ -6,6 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from labkit.measure import verdict
 from labkit.measure.candidate import Candidate, output_for
+from labkit.runtime.twin import bounds_checked
 
 MIN_SAMPLES = 3
 BATCH_SECONDS = 0.003  # a sample repeats the call for at least this long
@@ -32,10 +34,11 @@ class Trial:
         self._pools = None
         if candidate.on_team:
             self.out = output_for(args, expect)
-            self._phases = {
-                name: partial(job.run, candidate.threads or 1, candidate.schedule)
-                for name, job in candidate.jobs(args, self.out).items()
-            }
+            jobs, plan = candidate.jobs(args, self.out), (candidate.threads or 1, candidate.schedule)
+            if not all(job.kernel.__module__.startswith("labkit.") for job in jobs.values()):
+                for job in jobs.values():  # a user's stray index should be an IndexError, not a crash
+                    replace(job, kernel=bounds_checked(job.kernel)).run(*plan)
+            self._phases = {name: partial(job.run, *plan) for name, job in jobs.items()}
             self._time(0)  # compiles
         else:
             self._function, self.out = candidate.function(args, expect)

@@ -27,6 +27,11 @@ class Gap(NamedTuple):
     def slower(self) -> bool:
         return self.real and self.speedup < 1
 
+    @property
+    def unclear(self) -> bool:
+        """Not real, yet too wide to call the two level: the noise hides the answer."""
+        return not self.real and max(self.speedup, 1 / self.speedup) > NOISY
+
 
 def gap(times: Array, baseline: Array, comparisons: int = 1) -> Gap:
     """A gap is real if it is 3% or more, and significant even as one of so many `comparisons`.

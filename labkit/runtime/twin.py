@@ -58,6 +58,15 @@ def scalar(kernel: Kernel) -> Kernel:
     return _Scalar.of(kernel)
 
 
+class _Checked(Twin):
+    options: ClassVar[dict[str, Any]] = {"boundscheck": True}
+
+
+def bounds_checked(kernel: Kernel) -> Kernel:
+    """`kernel`, compiled so that an index beyond an array raises IndexError."""
+    return _Checked.of(kernel)
+
+
 @cache
 def _twin(kernel: Kernel, kind: Any) -> Kernel:
     source = kernel.py_func

@@ -1,12 +1,14 @@
 """These tests give the timer a clock that only candidates move, so that none depends on the machine."""
 
 import ctypes
+import io
 import itertools
 import re
 from types import SimpleNamespace
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -101,6 +103,8 @@ def test_a_wrong_result_is_an_error_before_anything_is_timed(taking):
         (np.array([1, 5.0]), np.array([1, np.inf]), "should be inf"),
         (np.float32([1.001]), np.array([1.0]), "is 1.001"),
         (np.array([2**62 + 1]), np.array([2**62]), "wrong"),
+        (np.float32([1e7] + [0] * 99), np.float32([1e7] + [1] * 99), "99 of 100"),
+        (np.float16([0.1]), np.array([0.1]), "should be 0.1"),
         ((A, A + 1), (A, A), "wrong"),
         (A, lambda got: got.sum() < 0, "refused"),
     ],
@@ -111,8 +115,8 @@ def test_wrong_results_are_described(got, expect, message):
 
 
 def test_rounding_and_matching_non_finite_values_pass():
-    expect = np.array([1, 1e-9, np.nan, np.inf])
-    assert lk.compare({"f": lambda: np.float32([1.000001, 0, np.nan, np.inf])}, expect=expect).winner == "f"
+    expect = np.array([1, 1, 1e-9, np.nan, np.inf])
+    assert lk.compare({"f": lambda: np.float32([1.000001, 1, 0, np.nan, np.inf])}, expect=expect).winner == "f"
     assert lk.compare({"f": lambda: expect * 1.01}, expect=expect, rtol=0.02).winner == "f"
 
 
@@ -141,6 +145,25 @@ def test_a_users_function_may_fill_an_output():
     assert set(lk.compare({"mine": mine, "C": in_c}, A, B, expect=A @ B, repeats=3).contest) == {"mine", "C"}
     with pytest.raises(lk.WrongResult, match="is 0 and should be 70"):
         lk.compare({"idle": lambda a, b, c: None}, A, B, expect=A @ B)
+
+
+def test_an_output_can_hold_what_is_expected():
+    assert lk.compare({"f": lambda x, out: np.divide(x, 2, out)}, A, expect=A / 2, repeats=3).winner == "f"
+
+
+def test_a_users_stray_index_is_an_error():
+    @lk.kernel
+    def stray(a, b, c, rows):
+        c[rows[1] * 10**9, 0] = 1
+
+    with pytest.raises(IndexError):
+        lk.compare({"stray": stray}, A, B, expect=A @ B)
+
+
+def test_samples_give_the_same_verdict_after_a_trip_through_csv(taking):
+    result = lk.compare({"slow": taking(0.02), "fast": taking(0.01)})
+    again = lk.Comparison(pd.read_csv(io.StringIO(result.samples.to_csv(index=False))))
+    assert (again.winner, list(again.summary.candidate)) == ("fast", ["slow", "fast"])
 
 
 def test_a_sweep_varies_what_each_candidate_leaves_open():
