@@ -4,7 +4,7 @@ import argparse
 import ast
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,15 +47,15 @@ def add_commands(commands: Any) -> None:
 
 def _all(options: argparse.Namespace) -> int:
     with _claimed_lab() as lab:
-        status = _run_notebooks(lab, lab.questions(), options, options.force)
-        _publish(lab, options)
-    return status
+        failed = _run_notebooks(lab, lab.questions(), options, options.force)
+        _publish(lab, options, failed)
+    return int(bool(failed))
 
 
 def _run(options: argparse.Namespace) -> int:
     with _claimed_lab() as lab:
         notebooks = list(dict.fromkeys(map(lab.notebook, options.names))) or lab.questions()
-        return _run_notebooks(lab, notebooks, options, force=True)
+        return int(bool(_run_notebooks(lab, notebooks, options, force=True)))
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -84,7 +84,10 @@ def _claimed_lab() -> Iterator["Lab"]:
         raise ValueError("another labkit is at work in this folder; wait for it to finish") from None
 
 
-def _run_notebooks(lab: "Lab", notebooks: list["Notebook"], options: argparse.Namespace, force: bool) -> int:
+def _run_notebooks(
+    lab: "Lab", notebooks: list["Notebook"], options: argparse.Namespace, force: bool
+) -> list["Notebook"]:
+    """Return those that failed."""
     from labkit.report import batch, supply
 
     settings = {name: _value(value) for name, value in options.settings}
@@ -103,13 +106,13 @@ def _run_notebooks(lab: "Lab", notebooks: list["Notebook"], options: argparse.Na
     failed = batch.run_all(notebooks, settings, force, options.timeout)
     if failed:
         print(f"labkit: failed: {', '.join(notebook.name for notebook in failed)}", file=sys.stderr)
-    return int(bool(failed))
+    return failed
 
 
-def _publish(lab: "Lab", options: argparse.Namespace) -> None:
+def _publish(lab: "Lab", options: argparse.Namespace, failed: Sequence["Notebook"] = ()) -> None:
     from labkit.report import publish
 
-    publish.report(lab, **_byline(lab, options))
+    publish.report(lab, failed, **_byline(lab, options))
 
 
 def _byline(lab: "Lab", options: argparse.Namespace) -> dict[str, str]:

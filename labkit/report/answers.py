@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -10,12 +10,12 @@ from labkit.measure import labels
 from labkit.measure.comparison import PHASE, Comparison
 from labkit.report import text
 from labkit.report.peers import DENSE_BLAS, DENSE_GEMM
+from labkit.report.problems import FILES
 from labkit.report.text import sentence
 from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, where, winners
 from labkit.runtime import cpu
 from labkit.textbook import gemm
 
-FILES = "your own"  # in place of a seeded matrix's pattern
 PREFERRED = {"inner product": "inner, B by columns", "outer product": "outer, A by columns"}
 
 
@@ -58,10 +58,11 @@ def transposes(result: Comparison) -> Answer:
     if most > fewest:
         threading = gaps(result, best("blocked", threads=most), best("blocked", threads=fewest))
         both = gaps(result, best("blocked", threads=most), best("naive", threads=fewest))
-        short += f". {text.counted(most, 'thread')} are {effect(threading, 'one', brief=True)}"
+        short += f". {text.counted(most, 'thread')} are {effect(threading, _threads(fewest), brief=True)}"
         full += (
             f"\n\n**Threading {_verb(threading)}**: with tiles, {_threads(most)} are "
-            f"{effect(threading, _threads(fewest))}. Both together are {effect(both, 'the serial naive loop')}."
+            f"{effect(threading, _threads(fewest))}. "
+            f"Both together are {effect(both, f'the naive loop on {_threads(fewest)}')}."
         )
     return Answer(sentence(short), full + closing(result, ["naive", "blocked"]))
 
@@ -107,11 +108,12 @@ def tiling(result: Comparison) -> Answer:
 def blocks(result: Comparison) -> Answer:
     """Q9."""
     short, full = [], []
-    for kind, own in _by_pattern(result.where(kernel="SpMM")):
+    for kind, own in result.where(kernel="SpMM").by("pattern"):
         sides = sorted(own.samples.block.unique())
         found = gaps(own, best("SpMM", block=sides[-1]), best("SpMM", block=sides[0]))
         extremes = f"{_square(sides[-1])} blocks are {effect(found, _square(sides[0]), brief=True)}"
-        full.append(f"On **{kind}** matrices, {_leading_blocks(own)}. {sentence(extremes)}")
+        full.append(f"On **{kind}** matrices, {_leading_blocks(own)}.")
+        full += [sentence(extremes)] if len(sides) > 1 else []
         if kind != FILES:
             short.append(f"On {kind} matrices, {_leading_blocks(own)}.")
     paragraphs = [" ".join(full), _crossover(result) + closing(result, ["SpMM", DENSE_GEMM])]
@@ -124,8 +126,10 @@ def _leading_blocks(sparse: Comparison) -> str:
     leads = Counter(side for one in cases for side in one.where(candidate=one.leaders).samples.block.unique())
     most = max(leads.values())
     sides = sorted(side for side in leads if leads[side] == most)
+    if sparse.samples.block.nunique() == 1:
+        return f"only {_square(sides[0])} blocks ran"
     if most == len(cases) and len(sides) == sparse.samples.block.nunique():
-        return "**all block sizes are level**"
+        return "**all block sizes tie**"
     often = "in every case" if most == len(cases) else f"most often, in {most} of {len(cases)} cases"
     return f"**{text.listed(map(_square, sides))} blocks lead** or tie {often}"
 
@@ -135,10 +139,10 @@ def _crossover(result: Comparison) -> str:
     found, table = gaps(result, DENSE_GEMM, best("SpMM")), result.summary
     means = table.groupby(["kernel", "case"])["mean"].min()
     ahead = [case for case, gap in found.items() if gap.faster]
-    level = [case for case, gap in found.items() if not gap.real]
+    level = [case for case, gap in found.items() if not gap.real and not gap.unclear]
     blas = [case for case, mean in means.get(DENSE_BLAS, {}).items() if mean < means["SpMM", case]]
 
-    cases = table.drop_duplicates("case").set_index("case").reindex(columns=["family", "density"])
+    cases = table.drop_duplicates("case").set_index("case")[["family", "density"]]
     return text.joined(
         f"**The dense loop overtakes** the best block size {_places(ahead, cases)}."
         if ahead
@@ -168,7 +172,7 @@ def _places(chosen: list[str], cases: pd.DataFrame) -> str:
 def schedules(result: Comparison) -> Answer:
     """Q10."""
     short, full = [], [f"Both ran on {_threads(result.where(kernel='SpMM').samples.threads.iloc[0])}."]
-    for kind, own in _by_pattern(result):
+    for kind, own in result.by("pattern"):
         found = gaps(own, "SpMM (dynamic)", "SpMM (static)")
         full.append(
             f"On {kind} matrices **dynamic scheduling {_verb(found)}**: it is {effect(found, 'static')}."
@@ -235,10 +239,6 @@ def ladder(result: Comparison, limits: Mapping[int, float]) -> Answer:
     return Answer(f"{short}.", full + closing(result, rungs))
 
 
-def _by_pattern(result: Comparison) -> Iterator[tuple[str, Comparison]]:
-    return Comparison(result.samples.fillna({"pattern": FILES})).by("pattern")
-
-
 def _square(side: float) -> str:
     return f"{side:g}×{side:g}"
 
@@ -247,7 +247,9 @@ def _verb(found: Gaps) -> str:
     helps, hurts = (any(getattr(gap, way) for gap in found.values()) for way in ("faster", "slower"))
     if helps and hurts:
         return "helps in some cases and hurts in others"
-    return "helps" if helps else "hurts" if hurts else "makes no difference"
+    if helps or hurts:
+        return "helps" if helps else "hurts"
+    return "has no clear effect" if any(gap.unclear for gap in found.values()) else "makes no difference"
 
 
 def _threads(count: int) -> str:

@@ -41,6 +41,7 @@ def _byline(parts: list[Section], author: str) -> str:
             part for part in parts if part.run and part.run.quick
         ],
         "Stale, and not to be taken as current": [part for part in parts if part.stale],
+        "Measured while other programs kept the machine busy": [p for p in parts if p.run and p.run.busy],
         "Not run": [part for part in parts if part.missing],
     }
     notices = [f"> **{words}:** {_labels(found)}." for words, found in warnings.items() if found]
@@ -51,10 +52,10 @@ def _answers(parts: list[Section]) -> str:
     rows = []
     for part in parts:
         if not part.notebook.is_appendix and (part.run or part.missing):
-            flags = text.when(part.stale, "**Stale.** ") + text.when(
-                part.run and part.run.quick, "**Quick.** "
-            )
-            answer = flags + " ".join(part.run.answer.split()) if part.run else "**Not run.**"
+            answer = "**Not run.**"
+            if part.run:
+                flags = {"**Stale.**": part.stale, "**Quick.**": part.run.quick, "**Busy.**": part.run.busy}
+                answer = " ".join([*(flag for flag in flags if flags[flag]), *part.run.answer.split()])
             question = re.sub(r"^Q\d+\W*", "", part.title)
             link = f"[{part.notebook.label}](#{_anchor(part.title)})"
             rows.append([link, *(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in (question, answer))])

@@ -136,13 +136,13 @@ class Notebook:
 
     @cached_property
     def experiment(self) -> dict[str, str]:
-        """The code that makes the result, by cell id: the cells before `q.save(...)`, sliders aside."""
+        """The code that makes the result, by cell id: the cells up to `q.save(...)`, sliders aside."""
         code = {}
         for cell in self.cells:
             if cell.kind == "code" and cell.source.strip() and EXPLORE not in cell.tags:
+                code[cell.id] = cell.source.strip()
                 if "q.save(" in cell.source:
                     break
-                code[cell.id] = cell.source.strip()
         return code
 
     @cached_property

@@ -32,6 +32,7 @@ HTML_EDITS = {
     r"<p>(<img [^>]*>)</p>\s*<p><em>(Figure [^\n]*)</em></p>": r"<figure>\1<figcaption>\2</figcaption></figure>",
     r"<p><em>(Table [^\n]*)</em></p>\s*<table([^>]*)>": r"<table\2><caption>\1</caption>",
 }
+_LINK = re.compile(r'<a href="#([^"]*)"[^>]*>(.*?)</a>')
 
 
 def convert(markdown: str, folders: Sequence[Path]) -> bytes:
@@ -43,6 +44,8 @@ def convert(markdown: str, folders: Sequence[Path]) -> bytes:
         html = _pandoc(markdown, scratch, f"--from={MARKDOWN}", "--to=html", "--mathml")
         for pattern, replacement in HTML_EDITS.items():
             html = re.sub(pattern, replacement, html, flags=re.DOTALL)
+        anchors = set(re.findall(r' id="([^"]*)"', html))  # Typst refuses a link to nowhere
+        html = _LINK.sub(lambda link: link[0] if link[1] in anchors else link[2], html)
         places = "--resource-path=" + os.pathsep.join(str(folder.absolute()) for folder in folders)
         body = _pandoc(html, scratch, "--from=html", "--to=typst", "--extract-media=media", places)
         for marker, command in TYPST_FOR.items():

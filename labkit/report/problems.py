@@ -26,6 +26,7 @@ PATTERNS = {
     "even": generate.scattered,
     "skewed": generate.skewed,
 }
+FILES = "your own"  # in place of a seeded matrix's pattern
 VECTOR_GAIN = 10  # the sparse questions run only loops that vectorise
 
 
@@ -81,8 +82,7 @@ def sparse_products(
             for density in np.atleast_1d(densities).tolist():
                 a = supply.generated(PATTERNS[pattern], m, k, density)
                 case = _product(f"{100 * density:g}% {pattern} {side}", a, b, dtype)
-                facts = {"pattern": pattern, "family": f"{pattern}, {side}", "density": density}
-                cases.append(replace(case, facts={**case.facts, **facts}))
+                cases.append(_with(case, pattern=pattern, family=f"{pattern}, {side}", density=density))
     partners = [b for _, b in supply.files(DENSE)]
     for name, a in supply.files(SPARSE):
         stored = min(a.nnz * 16**2, math.prod(a.shape))  # at worst, in the largest blocks
@@ -90,7 +90,8 @@ def sparse_products(
         if not a.nnz:
             supply.skip(name, "it has no non-zeros, so there is no work to time")
         elif supply.affords(name, stored * PARTNER_COLUMNS // VECTOR_GAIN, footprint):
-            cases.append(_given(_product(name, a, supply.partner(a, partners), dtype), supply))
+            case = _given(_product(name, a, supply.partner(a, partners), dtype), supply)
+            cases.append(_with(case, pattern=FILES, family=None, density=a.nnz / math.prod(a.shape)))
     return _some(list({case.name: case for case in cases}.values()), supply)
 
 
@@ -118,7 +119,7 @@ def filterings(
     for width in np.atleast_1d(widths).tolist():
         weights = filters.named(name, width)
         if dtype == "int32" and weights.dtype.kind == "f":
-            weights = np.round(256 * weights)
+            weights = np.round(16 * weights / weights.max())
         for source, picture in (pictures | files).items():
             image = np.round(255 * picture).astype(dtype)
             if mode == "valid" and min(image.shape) < width:
@@ -157,7 +158,7 @@ def pair(cases: Sequence[Case]) -> list[Case]:
         [near, exact]
         for near, exact in itertools.permutations(seeded, 2)
         if _power_of_two(exact) and not _power_of_two(near)
-        if np.allclose(*([arg.shape for arg in case.args] for case in (near, exact)), rtol=0.05)
+        if np.allclose([x.shape for x in near.args], [x.shape for x in exact.args], rtol=0.05)
     ]
     return max(pairs, key=lambda cases: cases[1].expect.size, default=[])
 
@@ -191,9 +192,12 @@ def _product(name: str, a: Matrix | BSR, b: Matrix, dtype: str) -> Case:
 
 def _holding(dtype: str, *arrays: Matrix, bound: float = 0) -> np.dtype[Any]:
     """`dtype` if it holds these values and sums up to `bound`, or else float64: a file keeps its values."""
-    limit = float(np.iinfo(dtype).max if dtype == "int32" else np.finfo(dtype).max)
-    in_range = bound <= limit and all(abs(x.astype(float)).max(initial=0) <= limit for x in arrays)
-    holds = in_range and (dtype != "int32" or all((x == np.round(x)).all() for x in arrays))
+    values = np.concatenate([abs(x[x != 0].astype(float)) for x in arrays])
+    if dtype == "int32":
+        holds = values.max(initial=bound) <= np.iinfo(dtype).max and (values == values.round()).all()
+    else:  # nor may a product of two of them underflow
+        limits = np.finfo(dtype)
+        holds = values.max(initial=bound) <= float(limits.max) and values.min(initial=1) ** 2 >= limits.tiny
     return np.dtype(dtype if holds else float)
 
 
@@ -210,7 +214,11 @@ def _facts(dtype: Any, footprint: int, shape: tuple[int, ...]) -> dict[str, Any]
 
 def _given(case: Case, supply: Supply, name: str | None = None) -> Case:
     supply.use(name or case.name)
-    return replace(case, facts={**case.facts, "file": True})
+    return _with(case, file=True)
+
+
+def _with(case: Case, **facts: Any) -> Case:
+    return replace(case, facts={**case.facts, **facts})
 
 
 def _some(cases: list[Case], supply: Supply) -> list[Case]:

@@ -19,7 +19,7 @@ from labkit.measure.comparison import Comparison
 from labkit.measure.timing import MIN_SAMPLES
 from labkit.report import style
 from labkit.report.lab import Lab, assigned_names, conformed, digest
-from labkit.report.runs import Run, digests, package_digest
+from labkit.report.runs import Run, digests, own_modules, package_digest
 from labkit.report.supply import Supply
 from labkit.report.tables import Table
 from labkit.report.verdicts import Answer
@@ -36,6 +36,7 @@ class Question:
     def __init__(self, name: str) -> None:
         lab, session = Lab.here(), Path(os.environ.get("JPY_SESSION_NAME", "")).name
         own = [nb for nb in lab.questions() + lab.appendices() if nb.path.name == session]
+        self._is_scratch = not own and Path(session).is_file()  # a copy that is not one of the questions
         self.notebook = own[0] if own else lab.notebook(name)
         self._shell: Any = get_ipython()
         self._cells: dict[str, str] = {}  # digests of the code, in the order in which it last ran
@@ -45,7 +46,7 @@ class Question:
         self._overrides: dict[str, Any] = {}
         self._answer, self._load = "", machine.load_meter()
         for earlier in self._shell.history_manager.input_hist_raw[:-1]:
-            self._record(self._cell_of(earlier), earlier)
+            self._record(self._cell_of(earlier), earlier, [])
         if Question._listening:
             self._shell.events.unregister("post_run_cell", Question._listening._after_cell)
         self._shell.events.register("post_run_cell", self._after_cell)
@@ -103,6 +104,14 @@ class Question:
         """Store this run in data/results/, with the samples and any other comparisons or DataFrames as CSV."""
         if not self._answer:
             raise ValueError("there is no answer to save: call q.answer(...) first")
+        if self._is_scratch:
+            raise ValueError(
+                f"a copy may not replace {self.notebook.label}'s results: name it like q14_mine.ipynb"
+            )
+        code = self._shell.history_manager.input_hist_raw[-1]
+        self._record(
+            self._shell.get_parent()["metadata"].get("cellId") or self._cell_of(code), code, self._shown
+        )
         parameters, finished = self.parameters, datetime.now(UTC).isoformat(timespec="milliseconds")
         run = Run(
             finished=finished,
@@ -113,6 +122,7 @@ class Question:
             load=round(self._load(), 2),
             digests=digests(self.notebook, parameters),
             cells=self._cells,
+            modules=own_modules(self.notebook.lab.root),
             files=self.supply.notes,
             answer=self._answer,
             outputs=self._outputs,
@@ -126,9 +136,7 @@ class Question:
         if result is None or not result.info.raw_cell.strip():
             return
         cell = result.info.cell_id or self._cell_of(result.info.raw_cell)
-        self._record(cell, result.info.raw_cell if result.success else "")
-        if cell:
-            self._outputs[cell] = shown
+        self._record(cell, result.info.raw_cell if result.success else "", shown)
         if self.notebook.parameters_cell and cell == self.notebook.parameters_cell.id:
             self._defaults, self._overrides = self.parameters, {}
             self._settle_parameters()
@@ -154,10 +162,10 @@ class Question:
             }
             self._shell.user_ns.update({k: brief[k] for k in brief if k not in self._overrides})
 
-    def _record(self, cell: str | None, code: str) -> None:
+    def _record(self, cell: str | None, code: str, shown: list[dict[str, str]]) -> None:
         if cell:
             self._cells.pop(cell, None)
-            self._cells[cell] = digest(code.strip())
+            self._cells[cell], self._outputs[cell] = digest(code.strip()), shown
 
     def _cell_of(self, code: str) -> str | None:
         """The id of the cell with this code, which only JupyterLab tells the kernel."""

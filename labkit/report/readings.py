@@ -96,6 +96,8 @@ def padding(result: Comparison, fills: pd.DataFrame, cases: Iterable[Case]) -> s
     )
     if stored < AGREEMENT:
         return f"{opening} **Padding plays next to no part.**"
+    if gap.unclear:
+        return f"{opening} **The samples are too noisy to tell** what the padding costs."
     if not gap.slower:
         return f"{opening} **The padding costs no time**, so fill and clock disagree."
     if stored / AGREEMENT <= cost <= stored * AGREEMENT:
@@ -129,7 +131,9 @@ def balance(result: Comparison, turns: pd.DataFrame, cases: Iterable[str]) -> st
         gap = result.where(case=case).gap("SpMM (dynamic)", "SpMM (static)")
         predicted = static / dynamic
         uneven = max(predicted, 1 / predicted) > EVEN
-        if not uneven and not gap.real:
+        if gap.unclear:
+            reading = "**The samples are too noisy to confirm that.**"
+        elif not uneven and not gap.real:
             reading = "**There is next to no imbalance to mend.**"
         elif uneven and gap.real and 1 / AGREEMENT <= gap.speedup / predicted <= AGREEMENT:
             reading = "**Balance accounts for it.**"

@@ -1,6 +1,7 @@
 """A notebook's finished run as it is stored in data/results/, and whether it still describes the lab."""
 
 import json
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -14,6 +15,7 @@ from labkit.report import supply
 from labkit.report.lab import Notebook, conformed, digest
 
 FORMAT = 1
+BUSY = 0.15  # the share of the processor's time, taken by other programs, that spoils a run
 CHANGES = {
     "package": "the package's code has changed",
     "machine": "it was measured on another machine, installation or copy of the lab",
@@ -33,6 +35,7 @@ class Run:
     load: float
     digests: dict[str, str]
     cells: dict[str, str]
+    modules: dict[str, str]
     files: dict[str, dict[str, str]]
     answer: str
     outputs: dict[str, list[dict[str, str]]]
@@ -41,6 +44,10 @@ class Run:
     @property
     def quick(self) -> bool:
         return bool(self.parameters.get("quick"))
+
+    @property
+    def busy(self) -> bool:
+        return self.load > BUSY
 
     def save(self, notebook: Notebook, tables: Mapping[str, Any]) -> Path:
         """Write each DataFrame as CSV, then the run. All are whole on disk before any replaces an old file."""
@@ -69,6 +76,10 @@ class Run:
         """The reasons why running `notebook` again, with the same parameters, would be another experiment."""
         now = digests(notebook, self.parameters)
         reasons = [reason for name, reason in CHANGES.items() if self.digests[name] != now[name]]
+        root = notebook.lab.root
+        reasons += [
+            f"{name} has changed" for name, was in self.modules.items() if supply.hashed(root / name) != was
+        ]
         aside = {cell.id for cell in notebook.cells} - notebook.experiment.keys()
         ran = [code for cell, code in self.cells.items() if cell not in aside]
         if ran != [digest(code) for code in notebook.experiment.values()]:
@@ -90,6 +101,16 @@ def digests(notebook: Notebook, parameters: Mapping[str, Any]) -> dict[str, str]
         "parameters": digest(parameters),
         "inputs": digest(supply.fingerprints(notebook.lab.root, inputs)),
     }
+
+
+def own_modules(root: Path) -> dict[str, str]:
+    """A hash of each module that has been imported from the lab folder itself."""
+    paths = {
+        Path(str(getattr(module, "__dict__", {}).get("__file__"))) for module in list(sys.modules.values())
+    }
+    elsewhere = Path(sys.prefix), Path(__file__).parents[1]
+    own = [p for p in paths if p.is_relative_to(root) and not any(map(p.is_relative_to, elsewhere))]
+    return {path.relative_to(root).as_posix(): supply.hashed(path) for path in sorted(own)}
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -15,7 +16,6 @@ from labkit.report import text
 from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Cell, Lab, Notebook
 from labkit.report.runs import Run
 
-BUSY = 0.15  # of the processor's time
 _FENCE_OR_HEADING = re.compile(r"^(```|~~~).*?^\1|^(#{1,5} )", re.MULTILINE | re.DOTALL)
 _LOCAL_IMAGE = re.compile(r"""(!\[[^\]]*\]\(<?|<img [^>]*src=["'])(?![a-z]+:|/)""")
 
@@ -26,10 +26,13 @@ class Section:
 
     notebook: Notebook
     run: Run | None
+    failed: bool = False  # a run was tried just now, and did not finish
     plots: dict[str, bytes] = field(default_factory=dict)  # by their names in plots/
 
     def __post_init__(self) -> None:
         self.stale = self.run.staleness(self.notebook) if self.run else []
+        if self.run and self.failed:
+            self.stale.insert(0, "a new run has failed, so these are the results of an earlier one")
         self.missing = not self.run and bool(self.notebook.experiment)
         self._numbers = {"Figure": count(1), "Table": count(1)}
         self.markdown = self._export()
@@ -94,10 +97,12 @@ class Section:
             return f"> **Not run.** There are no results yet: {again} makes them."
         notices = []
         if self.stale:
-            notices.append(f"> **Stale.** {text.sentence(text.listed(self.stale))} {again} renews it.")
+            notices.append(
+                f"> **Stale.** {text.escape(text.sentence(text.listed(self.stale)))} {again} renews it."
+            )
         if self.run and self.run.quick:
             notices.append("> **Quick run.** Small sizes and few samples: a rehearsal, not an answer.")
-        if self.run and self.run.load > BUSY:
+        if self.run and self.run.busy:
             notices.append(
                 f"> **Busy machine.** Other programs took {text.percent(self.run.load)} of the processor's "
                 "time during this run, which skews timings, and threaded ones most."
@@ -105,10 +110,14 @@ class Section:
         return "\n\n".join(notices)
 
 
-def sections(lab: Lab) -> list[Section]:
+def sections(lab: Lab, failed: Sequence[Notebook]) -> list[Section]:
     """Every question, and those notebooks of beyond/ that have been run."""
     runs = {notebook: Run.read(notebook) for notebook in lab.questions() + lab.appendices()}
-    return [Section(notebook, run) for notebook, run in runs.items() if run or not notebook.is_appendix]
+    return [
+        Section(notebook, run, notebook in failed)
+        for notebook, run in runs.items()
+        if run or not notebook.is_appendix
+    ]
 
 
 def _plain(value: Any, nested: bool = False) -> str:

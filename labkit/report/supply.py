@@ -85,14 +85,17 @@ class Supply:
 
 
 def find(root: Path, inputs: Sequence[str]) -> dict[str, Path]:
-    """The given files, and all but the hidden ones in the given folders, by the shortest distinct names."""
+    """The given files and those in the given folders, by short names. Hidden files and results are left out."""
     paths: dict[Path, Path] = {}
+    outputs = {(root / "data" / name).resolve() for name in ("results", "generated")}
     for given in inputs:
         top = root / Path(given).expanduser()
         if not top.exists():
             raise ValueError(f"{given}: no such file or folder")
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
-            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(top).parts):
+            hidden = any(part.startswith(".") for part in path.relative_to(top).parts)
+            ours = path != top and not outputs.isdisjoint(path.resolve().parents)
+            if path.is_file() and not hidden and not ours:
                 paths.setdefault(path.resolve(), path.absolute())
     named: dict[str, Path] = {}
     depth, left = 1, list(paths.values())
@@ -106,7 +109,7 @@ def find(root: Path, inputs: Sequence[str]) -> dict[str, Path]:
 
 def read(path: Path) -> tuple[str, Any]:
     """A file's kind and contents, or a ValueError with the reason, and no path, why it cannot be used."""
-    if not (_is_image(path) or path.name.lower().endswith(matrices.SUFFIXES)):
+    if not _is_readable(path):
         raise ValueError("not a matrix or image format that labkit reads")
     try:
         contents = images.read_image(path) if _is_image(path) else matrices.read_matrix(path)
@@ -138,19 +141,23 @@ def survey(root: Path, inputs: Sequence[str]) -> dict[str, str]:
 
 
 def fingerprints(root: Path, inputs: Sequence[str]) -> dict[str, str] | None:
-    """A hash of each readable input file, or None if any input has gone."""
+    """A hash of each matrix and image among the inputs, or None if any input has gone."""
     try:
-        return {name: _hash(path) for name, path in find(root, inputs).items()}
+        return {name: hashed(path) for name, path in find(root, inputs).items() if _is_readable(path)}
     except ValueError:
         return None
 
 
-def _hash(path: Path) -> str:
+def hashed(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         return str(error.strerror)
+
+
+def _is_readable(path: Path) -> bool:
+    return _is_image(path) or path.name.lower().endswith(matrices.SUFFIXES)
 
 
 def _is_image(path: Path) -> bool:

@@ -36,7 +36,8 @@ def effect(found: Gaps, than: str, brief: bool = False) -> str:
     """Such as "2.1–3.4× faster than naive for n = 250 and n = 1000, and level with it for n = 16"."""
     faster = {case: gap.speedup for case, gap in found.items() if gap.faster}
     slower = {case: 1 / gap.speedup for case, gap in found.items() if gap.slower}
-    level = [case for case, gap in found.items() if not gap.real]
+    level = [case for case, gap in found.items() if not gap.real and not gap.unclear]
+    unclear = [case for case, gap in found.items() if gap.unclear]
     clauses: list[str] = []
     for word, ratios in (("faster", faster), ("slower", slower)):
         if ratios:
@@ -44,6 +45,10 @@ def effect(found: Gaps, than: str, brief: bool = False) -> str:
             clauses.append(f"{text.times(ratios.values())} {word}{against} {where(ratios, found, brief)}")
     if level:
         clauses.append(f"level {'' if clauses else f'with {than} '}{where(level, found, brief)}")
+    if unclear:
+        clauses.append(
+            f"too noisy to rank {'' if clauses else f'against {than} '}{where(unclear, found, brief)}"
+        )
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
 
 

@@ -113,10 +113,14 @@ class Evidence:
 
     def explain(self, first: str, second: str) -> str:
         """Why one of two candidates beats the other, or why neither does."""
+        if first == second:
+            return ""
         fast, slow = sorted([first, second], key=list(self.timed.contest).index)
         gap, a, b = self.timed.gap(fast, slow), text.escape(fast), text.escape(slow)
         more, fewer = self._more_misses(slow, fast), self._more_misses(fast, slow)
         opening = f"For {text.escape(self.case)}, "
+        if gap.unclear:
+            return f"{opening}**{a} and {b} are too noisy to rank**, so there is no gap to explain."
         if not gap.real:
             differing = more or fewer
             model = (
@@ -150,6 +154,8 @@ class Evidence:
         if self.scalar is None or not {fast, slow} <= self._without_simd.keys():
             return "", "the gap"
         gap, left = self.timed.gap(fast, slow), self.scalar.gap(fast, slow)
+        if left.unclear:
+            return "With vectorisation off they are too noisy to rank.", "the gap"
         gain = {x: self.scalar.contest[x].mean() / self.timed.contest[x].mean() for x in (fast, slow)}
         after = "closes" if not left.real else f"is {text.times(left.speedup)}" if left.faster else "reverses"
         off = f"With vectorisation off the gap {after}"
@@ -222,6 +228,10 @@ def conflict(result: Comparison, misses: pd.DataFrame, pair: Iterable[Any], amon
                 f"{_count(before.per_work)}, {text.percent(after.conflict_share)} of them from conflict"
             )
             crowded = after.conflict_share > 0.5
+    if gaps[name].unclear:
+        return (
+            f"The samples are **too noisy to tell** whether {cases[1]} costs more per {unit} than {cases[0]}."
+        )
     if not gaps[name].faster:
         opening = f"**The power of two costs nothing** per {unit}: {cases[1]} is no slower than {cases[0]}."
         return f"{opening} " + (

@@ -60,7 +60,7 @@ QUESTIONS = {  # what the answer says as given, reversed, and when all are equal
     "transposes": (answers.transposes, TRANSPOSES, "2.0× faster", "2.0× slower", "level"),
     "scaling": (lambda r: answers.scaling(r, "Gustavson"), THREADS[:2], "× faster", "× slower", "level"),
     "tiling": (answers.tiling, TILED, "iling helps", "iling hurts", "no difference"),
-    "blocks": (answers.blocks, BLOCKS, "2×2 blocks lead", "16×16 blocks lead", "level"),
+    "blocks": (answers.blocks, BLOCKS, "2×2 blocks lead", "16×16 blocks lead", "sizes tie"),
     "schedules": (answers.schedules, SCHEDULES, "2.0× faster", "2.0× slower", "level"),
     "filter tiles": (answers.filter_tiles, FILTERS[:2], "helps", "hurts", "no difference"),
     "line buffer": (answers.line_buffer, FILTERS, "2.0× faster", "2.0× slower", "level"),
@@ -81,6 +81,13 @@ def test_cases_that_disagree_are_told_apart():
     both = pd.concat([timed(FILTERS[:2], 1, "wide").samples, timed(FILTERS[:2], -1, "narrow").samples])
     short = answers.filter_tiles(Comparison(both.reset_index(drop=True))).short
     assert "2.0× faster than the sequential loop for wide, and 2.0× slower for narrow" in short
+
+
+def test_a_wide_gap_in_noise_is_not_called_level():
+    result = timed(FILTERS[:2])
+    result.samples["seconds"] = [1, 9, 2] * 3 + [1, 1, 6] * 3
+    assert "no clear effect: the best tile is too noisy to rank" in answers.filter_tiles(result).short
+    assert "too noisy" in why.Evidence("n = 9", result, modelled()).explain("sequential", "tiled (tile 8)")
 
 
 def test_marks_and_mirrored_orders_are_no_part_of_the_verdict():

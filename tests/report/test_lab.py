@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -118,8 +119,29 @@ def test_stale_and_missing_questions_are_named(lab, capsys):
     complaints = capsys.readouterr().err
     assert "q01_first is stale" in complaints
     assert "q14_mine has not been run" in complaints
-    assert "**Stale.** The sizes were [5]." in report()
+    assert re.search(r"\*\*Stale\.\*\* .*The sizes were \[5\]", report())
     assert "**Not run.**" in report()
+
+
+def test_a_notebook_of_one_cell_and_its_own_module_are_tracked(lab, capsys):
+    (lab / "mine.py").write_text("N = 10")
+    code = (
+        "import labkit as lk, mine\nfrom labkit.report.question import Question\nq = Question('q14')\n"
+        "q.show('Shown.'); q.answer(f'N is {mine.N}.'); q.save(lk.compare({'f': int}))"
+    )
+    nbformat.write(new_notebook(cells=[new_code_cell(code)]), "notebooks/q14_mine.ipynb")
+    assert main(["all"]) == 0
+    assert "Shown.\n\n**Answer.** N is 10." in report()
+    assert "Stale" not in report()
+    edit(lab / "mine.py", "10", "99")
+    edit(lab / "notebooks/q14_mine.ipynb", "N is", "M is")
+    main(["report"])
+    assert "are not those that ran, in that order and mine.py has changed" in capsys.readouterr().err
+
+
+def test_old_results_are_not_passed_off_as_those_of_a_failed_run(lab):
+    assert main(["all", "-p", "sizes", "[oops]"]) == 1
+    assert "**Stale.** A new run has failed" in report()
 
 
 def test_results_that_came_with_a_clone_are_stale(lab, capsys):
@@ -135,7 +157,7 @@ def test_overrides_are_stated_and_a_copied_notebook_keeps_its_own_results(lab):
     assert before.items() < stored(lab).items()
     main(["report"])
     assert "sizes = 7, 8" in report()
-    assert "**Quick.** The sizes were [7, 8]." in report()
+    assert re.search(r"\*\*Quick\.\*\* .*The sizes were \[7, 8\]", report())
 
 
 def test_plain_papermill_makes_a_run_that_the_report_uses(lab):
@@ -204,16 +226,18 @@ def test_a_report_edited_by_hand_is_converted_and_then_kept(lab, capsys):
     assert "My own words." in pdf_text()
     (lab / "plots/mine.svg").touch()
     main(["report"])
-    (aside,) = lab.glob("REPORT.edited-*.md")
+    (aside,) = lab.glob("REPORT.edited-*")
     assert aside.name in capsys.readouterr().out
-    assert aside.read_text("utf-8") == edited
+    assert (aside / "REPORT.md").read_text("utf-8") == edited
+    assert (aside / "plots/q01_first-1.svg").exists()
     assert (lab / "plots/mine.svg").exists()
 
 
-def test_a_report_that_cannot_be_set_replaces_nothing(lab):
+def test_a_report_that_cannot_be_set_replaces_nothing(lab, capsys):
     edit(lab / "notebooks/q01_first.ipynb", "Some prose.", "![](gone.png)")
     before = stored(lab)
     assert main(["report"]) == 1
+    assert "q01_first.ipynb" in capsys.readouterr().err
     assert stored(lab) == before
 
 

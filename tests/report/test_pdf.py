@@ -39,6 +39,10 @@ def test_html_tables_pictures_and_mathematics_survive(tmp_path):
     assert len(page.images) == 1
 
 
+def test_a_link_to_nowhere_is_plain_text(tmp_path):
+    assert "dead" in words(pages("[dead](#nowhere)", tmp_path)[0])
+
+
 def test_a_long_table_runs_on_to_the_next_page(tmp_path):
     found = pages("| n |\n|--|\n" + "".join(f"| row{i}. |\n" for i in range(120)), tmp_path)
     assert len(found) > 1

@@ -67,6 +67,18 @@ def test_files_keep_their_values_and_find_partners(folder):
     assert (cases["huge values.NPY"].expect == 2.0**61).all()
 
 
+def test_values_too_small_for_float32_run_in_float64(tmp_path):
+    lk.write_matrix(tmp_path / "tiny.npy", np.full((2, 2), 1e-23))
+    (case,) = problems.products([], "float32", Supply(tmp_path, ["tiny.npy"]))
+    assert case.args[0].dtype == "float64"
+
+
+def test_the_labs_own_files_are_not_inputs(tmp_path):
+    problems.products(4, "int32", Supply(tmp_path))
+    (tmp_path / "data/mine.bin").touch()
+    assert supply.find(tmp_path, ["data"]).keys() == {"mine.bin"}
+
+
 def test_every_file_is_used_or_has_a_reason(folder):
     problems.products(4, "int32", folder, levels=["L1"])
     problems.sparse_products(4, 0.5, ["even"], "int32", folder)
