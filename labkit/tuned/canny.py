@@ -8,18 +8,19 @@ from numba import types
 
 from labkit.runtime import cpu, lanes, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import Pointer, any_array, corner, pointer, view
-from labkit.runtime.team import DYNAMIC, parallel
+from labkit.runtime.memory import Pointer, corner, pointer, view
+from labkit.runtime.team import DYNAMIC
 from labkit.textbook.border import CONSTANT
 from labkit.textbook.canny import WHITE, blur, check_settings
 from labkit.tuned.arguments import matrix, team_for
 from labkit.tuned.hysteresis import WORD, follow
-from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
+from labkit.tuned.window import COLS, ROWS, gather, launcher, new_window, round_up, sweep
 
 LANES = cpu.SIMD.width // 4
 MARGIN = 2  # a crest is judged by its neighbours' gradients, and those by their neighbours' pixels
 RING = 9  # lines of float32: three each of the gradient's strength, gx and gy
-BLOCK_ROWS = 64 - 2 * MARGIN  # the ring, and the three lines that feed it, take half of L1
+BLOCK_ROWS = 64 - 2 * MARGIN
+# The ring, and the three lines that feed it, take half of L1.
 BLOCK_COLS = max(cpu.caches()[0].size // (2 * 4 * (RING + 3) * WORD), 1) * WORD
 
 
@@ -38,62 +39,38 @@ def canny(
     if height < 3 or width < 3:  # all border, where no edge is reported
         return np.zeros(image.shape, bool)
     launch, pixel_type = _plan(image.dtype)
-    blurs = _blurs(float(sigma), height, width, WHITE.get(image.dtype.type, 1))
-    shape = height + 1, -(-width // WORD)  # `follow` looks one word past the last row
-    weak, edges = np.zeros(shape, np.uint64), np.zeros(shape, np.uint64)
+    blurring = _blurring(float(sigma), height, width, WHITE.get(image.dtype.type, 1))
+    marks = np.zeros((2, height + 1, -(-width // WORD)), np.uint64)  # the bitmaps that `follow` takes
     blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
-    arguments = image.astype(pixel_type, copy=False), *blurs, float(low), float(high), weak, edges
+    arguments = image.astype(pixel_type, copy=False), blurring, float(low), float(high), marks
     launch(team, DYNAMIC, blocks, -(-blocks // (4 * len(team))), arguments)
-    follow(weak.ravel(), edges.ravel(), width)
-    return np.unpackbits(edges[:height].view(np.uint8), 1, width, "little").view(bool)
+    follow(marks[0].ravel(), marks[1].ravel(), width)
+    return np.unpackbits(marks[1, :height].view(np.uint8), 1, width, "little").view(bool)
 
 
 @cache
-def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, Any]:
-    """For images of one type: the compiled launch, and the type of pixel that it reads."""
-    pixels = dtype if dtype in (np.uint8, np.uint16, np.float64) else np.dtype(np.float32)
-    weights, gains, bitmap = types.float32[:, ::1], types.float32[::1], types.uint64[:, ::1]
-    arguments = (
-        any_array(pixels, 2),
-        weights,
-        weights,
-        gains,
-        gains,
-        types.float32,
-        types.float32,
-        bitmap,
-        bitmap,
-    )
-    signature = types.int64[:, ::1], *[types.intp] * 3, types.StarArgTuple(arguments)
-    return parallel(_find_crests).compile(signature), pixels
+def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any]]:
+    blurring = types.UniTuple(types.float32[:, ::1], 4)
+    return launcher(_find_crests, dtype, blurring, types.float32, types.float32, types.uint64[:, :, ::1])
 
 
 @lru_cache(maxsize=16)
-def _blurs(sigma: float, height: int, width: int, white: int) -> list[Array]:
-    """The Gaussian's two passes as `sweep` takes them, and its gains; the columns' start MARGIN early."""
+def _blurring(sigma: float, height: int, width: int, white: int) -> tuple[Matrix, ...]:
+    """The Gaussian's two passes as `sweep` takes them, and the gains of the rows and the padded columns."""
     (down, row_gains), (along, col_gains) = blur(sigma, height), blur(sigma, width)
-    gains = row_gains / white, np.pad(col_gains, (MARGIN, MARGIN + COLS))
-    return [array.astype(np.float32) for array in (down[None, :], along[:, None], *gains)]
+    arrays = down, along[:, None], row_gains / white, np.pad(col_gains, (MARGIN, MARGIN + COLS))
+    return tuple(np.array(array, np.float32, ndmin=2) for array in arrays)
 
 
 @kernel
-def _find_crests(
-    image: Matrix,
-    down: Matrix,
-    along: Matrix,
-    row_gains: Array,
-    col_gains: Array,
-    low: float,
-    high: float,
-    weak: Matrix,
-    edges: Matrix,
-    blocks: Span,
-) -> None:
-    """Mark the crests of at least `high` in `edges`, and the others of at least `low` in `weak`.
+def _find_crests(image: Matrix, blurring: Any, low: float, high: float, marks: Array, blocks: Span) -> None:
+    """Mark the crests of at least `high` in marks[1], and the others of at least `low` in marks[0].
 
     Blocks are numbered along the image's rows. A block's window stays in L2, and is blurred in place. Its
-    gradients never leave L1: they pass through a ring of lines, kept below the window.
+    gradients never leave L1: they pass through a ring of lines, kept below the window. As row y is mended,
+    row y - 1 gets its gradient, and row y - 2 its marks.
     """
+    down, along, row_gains, col_gains = blurring
     (height, width), kh, kw = image.shape, down.size, along.size
     tallest, widest = min(height, BLOCK_ROWS), min(round_up(width, WORD), BLOCK_COLS)
     window = new_window(down, tallest + 2 * MARGIN, widest + 2 * MARGIN, kh + RING, kw)
@@ -110,13 +87,13 @@ def _find_crests(
         for y in range(max(top, 0), min(top + rows, height + 1)):
             line = copy.data + (y - top) * pitch
             if y < height:
-                _mend(line, cols, row_gains[y], pointer(col_gains) + (left + MARGIN), -left, width - left)
+                _mend(line, cols, row_gains[0, y], pointer(col_gains) + left + MARGIN, -left, width - left)
             if y >= max(top + 2, 1):  # at the image's top and bottom, Sobel reads the outermost row twice
                 above, below = line + -min(y, 2) * pitch, line + -(y == height) * pitch
                 _gradients(above, line + -pitch, below, cols - 2, ring + (y - 1) % 3 * pitch, 3 * pitch)
             if y >= max(top + 4, 3):
-                first = (y - 2) * weak.shape[1] + (left + MARGIN) // WORD
-                _mark(ring, pitch, y - 2, cols - 4, low, high, pointer(weak) + first, pointer(edges) + first)
+                weak = pointer(marks) + (y - 2) * marks.shape[2] + (left + MARGIN) // WORD
+                _mark(ring, pitch, y - 2, cols - 4, low, high, weak, weak + marks.size // 2)
 
 
 @inlined
@@ -164,10 +141,7 @@ def _mark(
             continue
         for j in range(first, first + WORD, LANES):
             (nw, n, ne), (w, strength, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
-            gx, gy = (
-                tile.load(zero, level, 3 * pitch + j + 1, 0),
-                tile.load(zero, level, 6 * pitch + j + 1, 0),
-            )
+            gx, gy = _three(level + 3 * pitch, j)[1], _three(level + 6 * pitch, j)[1]
             run, rise = lanes.absolute(gx), lanes.absolute(gy)
             flat, falling = lanes.at_least(run, rise), lanes.at_least(gx * gy, zero)
             slant = lanes.where(flat, rise, run) / lanes.where(flat, run, rise)

@@ -5,21 +5,20 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, types
+from numba import types
 
 from labkit.runtime import cpu
 from labkit.runtime.jit import Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.memory import any_array, corner, view
-from labkit.runtime.team import DYNAMIC, parallel
+from labkit.runtime.team import DYNAMIC
 from labkit.textbook.border import VALID, mode_number, output_shape
 from labkit.tuned.arguments import delivered, destination, matrix, team_for
-from labkit.tuned.window import COLS, ROWS, gather, new_window, round_up, sweep
+from labkit.tuned.window import COLS, ROWS, gather, launcher, new_window, round_up, sweep
 
 BLOCK_ROWS = 16  # L1 holds three blocks of float32: the window, its result, and the pixels to come
 BLOCK_COLS = max(cpu.caches()[0].size // (3 * 4 * BLOCK_ROWS * COLS), 1) * COLS
 LARGE = 1 << 18  # pixels; in a smaller image each thread keeps to one share, and so to its own cache
 NEGLIGIBLE = np.finfo(np.float64).eps  # SciPy skips weights up to this size, whatever pixel they meet
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def correlate(
@@ -45,54 +44,49 @@ def _filtered(image: Any, weights: Any, flip: bool, mode: str, out: Matrix | Non
     if not weights.size:
         raise ValueError(f"kernel must hold at least one weight, but its shape is {weights.shape}")
     height, width = shape = output_shape(image.shape, weights.shape, mode)
-    launch, pixel_type, sum_type, result_type = _plan(image.dtype)
+    launch, pixel_type, result_type = _plan(image.dtype)
     result = destination(out, shape, result_type, image, weights)
-    sums = result if sum_type is result_type else np.empty(shape, sum_type)
-
     kh, kw = weights.shape
-    above, before = (0, 0) if border == VALID else ((kh - flip) // 2, (kw - flip) // 2)
-    weights = (weights[::-1, ::-1] if flip else weights).astype(FLOAT64, copy=False)
     team = team_for(threads, height * width * (kh + kw) / 60)
     if result.size:
-        arguments = image.astype(pixel_type, copy=False), weights, above, before, border, sums
+        above, before = (0, 0) if border == VALID else ((kh - flip) // 2, (kw - flip) // 2)
+        weights = (weights[::-1, ::-1] if flip else weights).astype(np.float64, copy=False)
+        arguments = image.astype(pixel_type, copy=False), weights, above, before, border, 0.0, result
         shares = len(team) * (4 if result.size > LARGE else 1)
         launch(team, DYNAMIC, height, -(-height // (shares * BLOCK_ROWS)) * BLOCK_ROWS, arguments)
-    if sums is not result:
-        result[...] = sums
     return delivered(result, out)
 
 
 @cache
-def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any], np.dtype[Any], np.dtype[Any]]:
-    """For images of one type: the compiled launch, and the types of its pixels, its sums and the result.
+def _plan(dtype: np.dtype[Any]) -> tuple[Kernel, np.dtype[Any], np.dtype[Any]]:
+    """For images of one type: the compiled launch, the type of its pixels, and the result's type.
 
     Integers that float32 would round are summed in float64.
     """
-    sums = FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
-    pixels = dtype if dtype in (np.uint8, np.uint16) else sums
-    arguments = any_array(pixels, 2), any_array(FLOAT64, 2), *[types.intp] * 3, from_dtype(sums)[:, ::1]
-    signature = types.int64[:, ::1], *[types.intp] * 3, types.StarArgTuple(arguments)
-    return parallel(_filter_rows).compile(signature), pixels, sums, sums if dtype.kind == "f" else FLOAT32
+    sums = types.float32 if np.can_cast(dtype, np.float32) else types.float64
+    result = sums if dtype.kind == "f" else types.float32
+    others = any_array(np.float64), *[types.intp] * 3, sums, result[:, ::1]
+    return *launcher(_filter_rows, dtype, *others), np.dtype(result.name)
 
 
 @kernel
 def _filter_rows(
-    image: Matrix, weights: Matrix, above: int, before: int, mode: int, out: Matrix, span: Span
+    image: Matrix, weights: Matrix, above: int, before: int, mode: int, zero: float, out: Matrix, span: Span
 ) -> None:
     """Fill a span of `out`'s rows, block by block. The filter reaches `above` and `before` each pixel.
 
-    The image and `out` stream through memory once. A block's window stays in L1, where a separable filter
-    makes its pass down the columns in place. A filter of 3 × 3 or less does too little work to repay that
-    copy: it reads the image directly, wherever whole tiles lie inside it.
+    Sums have the type of `zero`. The image and `out` stream through memory once. A block's window stays in
+    L1, where a separable filter makes its pass down the columns in place. A filter of 3 × 3 or less does too
+    little work to repay that copy: it reads the image directly, wherever whole tiles lie inside it.
     """
     (height, width), (kh, kw) = out.shape, weights.shape
-    whole = np.empty((kw, kh), out.dtype)
-    down, along = np.empty((1, kh), out.dtype), np.empty((kw, 1), out.dtype)
+    whole = np.empty((kw, kh), type(zero))
+    down, along = np.empty((1, kh), type(zero)), np.empty((kw, 1), type(zero))
     for y in range(kh):
         for x in range(kw):
             whole[x, y] = weights[y, x] if abs(weights[y, x]) > NEGLIGIBLE else 0
     separable = kh * kw > 2 * (kh + kw) and _factorise(whole, down, along)
-    window = new_window(out, min(height, BLOCK_ROWS), min(width, BLOCK_COLS), kh, kw)
+    window = new_window(whole, min(height, BLOCK_ROWS), min(width, BLOCK_COLS), kh, kw)
     pixels, copy = view(image), view(window)
     small = kh <= 3 and kw <= 3 and pixels.across == 1
     for top in range(span[0], span[1], BLOCK_ROWS):
@@ -102,7 +96,7 @@ def _filter_rows(
             x = left - before
             direct = min(image.shape[1] - x - (kw - 1), BLOCK_COLS) // COLS * COLS if inside and x >= 0 else 0
             cols = direct or min(width - left, COLS if inside else BLOCK_COLS)
-            target, ahead = corner(view(out), top, left), left + BLOCK_COLS
+            target, ahead = corner(view(out), top, left), left + min(width, BLOCK_COLS)
             coming = corner(pixels, y + kh - 1 + ahead // width * BLOCK_ROWS, ahead % width)
             if direct:
                 finite = sweep(corner(pixels, y, x), whole, rows, cols, target, coming)

@@ -4,16 +4,31 @@ A window is a small C-contiguous array of floats that holds a block of the image
 filter reads around it. Borders, strides and pixel types end at `gather`, so `sweep` meets none of them.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
 
 from labkit.runtime import cpu, lanes, tile
-from labkit.runtime.jit import Matrix, inlined, kernel
-from labkit.runtime.memory import LINE, View, prefetch, view
+from labkit.runtime.algebra import has_nan
+from labkit.runtime.jit import Kernel, Matrix, inlined, kernel
+from labkit.runtime.memory import LINE, View, any_array, prefetch, view
+from labkit.runtime.team import parallel
 from labkit.textbook.border import OUTSIDE, source
 
 ROWS, ACROSS = cpu.SIMD.registers // 4, 2  # the tile of sums takes half of the registers
 COLS = ACROSS * cpu.SIMD.width // 4  # its width in float32, and a multiple of that in float64
 SHUFFLING_PAYS = cpu.SIMD.width == LINE  # then every shifted load straddles two lines, and costs double
+
+
+def launcher(work: Kernel, dtype: np.dtype[Any], *others: Any) -> tuple[Kernel, np.dtype[Any]]:
+    """`parallel(work)`, compiled for an image of any layout and for arguments of the Numba types `others`.
+
+    With it comes the type of pixel that it reads: `dtype`, or the nearest one that tiles can load.
+    """
+    pixels = np.dtype({"?": "u1", "e": "f4", "g": "f8"}.get(dtype.char, dtype))
+    arguments = types.StarArgTuple((any_array(pixels), *others))
+    return parallel(work).compile((types.int64[:, ::1], *[types.intp] * 3, arguments)), pixels
 
 
 @inlined
@@ -100,5 +115,4 @@ def sweep(pixels: View, weights: Matrix, rows: int, cols: int, out: View, coming
             else:
                 tile.store_part(acc, out.data, i * out.down + j, out.down, rows - i, cols - j)
             total = total + lanes.folded(acc)
-    spoilt = total - total  # zero, or NaN
-    return lanes.bits(lanes.at_least(spoilt, spoilt)) == (1 << step) - 1
+    return not has_nan(total - total)

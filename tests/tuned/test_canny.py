@@ -37,12 +37,18 @@ def test_agrees_with_scikit_image_on_pictures(name, sigma, low, high):
     st.sampled_from([0, 0.5, 1.4, 2.5]),
     st.sampled_from([1, 3]),
 )
-def test_finds_the_same_pixels_in_noise_of_any_shape(rng, height, width, sigma, threads):
+def test_finds_the_same_crests_in_noise_of_any_shape(rng, height, width, sigma, threads):
     image = rng.random((height, width))
-    expected = feature.canny(image, sigma, 0.05, 0.15)
-    edges = canny(image, sigma=sigma, low=0.05, high=0.15, threads=threads)
+    expected = feature.canny(image, sigma, 0.08, 0.08)
+    edges = canny(image, sigma=sigma, low=0.08, high=0.08, threads=threads)
     assert edges.shape == image.shape
-    assert (edges != expected).sum() <= image.size // 3000  # float32 settles a rare tie the other way
+    assert (edges != expected).sum() <= 1 + image.size // 5000  # float32 settles a rare tie the other way
+
+
+def test_chains_cross_blocks_and_threads():
+    image = np.tile(data.camera(), (1, 3))
+    expected = feature.canny(image, 1.4)
+    assert (canny(image, threads=3) != expected).sum() <= expected.sum() / 500
 
 
 def test_types_and_layouts_give_the_same_edges():
