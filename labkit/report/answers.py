@@ -53,7 +53,7 @@ def transposes(result: Comparison) -> Answer:
     short = f"the best tile is {effect(blocking, 'the naive loop', brief=True)}"
     full = (
         f"On {_threads(fewest)}, **blocking {_verb(blocking)}**: the best tile is "
-        f"{effect(blocking, 'the naive loop')}. Among the tiles, {winners(serial.where(kernel='blocked'))}."
+        f"{effect(blocking, 'the naive loop')}. {_among_tiles(serial, 'blocked')}"
     )
     if most > fewest:
         threading = gaps(result, best("blocked", threads=most), best("blocked", threads=fewest))
@@ -92,7 +92,7 @@ def tiling(result: Comparison) -> Answer:
     short = f"Tiling {_verb(found)}: the best tile is {effect(found, 'no tiles', brief=True)}."
     full = (
         f"On {_threads(fewest)}, **tiling {_verb(found)}**: the best tile is {effect(found, 'the untiled loop')}. "
-        f"Among the tiles, {winners(serial.where(kernel=tiled))}."
+        f"{_among_tiles(serial, tiled)}"
     )
     if most > fewest:
         more = [count for count in result.samples.threads.unique() if count > fewest]
@@ -189,7 +189,7 @@ def filter_tiles(result: Comparison) -> Answer:
     worst = gaps(result, best("tiled", tile=smallest), "sequential")
     full = (
         f"**Tiling {_verb(found)}**: the best tile is {effect(found, 'the sequential loop')}. "
-        f"Among the tiles, {winners(result.where(kernel='tiled'))}. "
+        f"{_among_tiles(result, 'tiled')} "
         f"Tile {smallest:g} is {effect(worst, 'the sequential loop')}."
     )
     short = f"Tiling {_verb(found)}: the best tile is {effect(found, 'the sequential loop', brief=True)}."
@@ -237,6 +237,13 @@ def ladder(result: Comparison, limits: Mapping[int, float]) -> Answer:
     share = text.percent(top.rate / top.threads.map(limits))
     full = f"{short}, at {share} of the machine's limit.\n\n" + "\n".join(steps)
     return Answer(f"{short}.", full + closing(result, rungs))
+
+
+def _among_tiles(result: Comparison, kernel: str) -> str:
+    own = result.where(kernel=kernel)
+    return (
+        f"Among the tiles, {winners(own)}." if own.samples.candidate.nunique() > 1 else "Only one tile ran."
+    )
 
 
 def _square(side: float) -> str:
