@@ -9,7 +9,7 @@ from numba import types
 
 from labkit.runtime import cpu
 from labkit.runtime.jit import Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import any_array, corner, view
+from labkit.runtime.memory import LINE, any_array, corner, view
 from labkit.runtime.team import DYNAMIC
 from labkit.textbook.border import VALID, mode_number, output_shape
 from labkit.tuned.arguments import delivered, destination, matrix, team_for
@@ -17,6 +17,7 @@ from labkit.tuned.window import COLS, ROWS, gather, launcher, new_window, round_
 
 BLOCK_ROWS = 16  # L1 holds three blocks of float32: the window, its result, and the pixels to come
 BLOCK_COLS = max(cpu.caches()[0].size // (3 * 4 * BLOCK_ROWS * COLS), 1) * COLS
+WAY = 4096  # bytes between addresses that share a set of L1, on most processors
 LARGE = 1 << 18  # pixels; in a smaller image each thread keeps to one share, and so to its own cache
 NEGLIGIBLE = np.finfo(np.float64).eps  # SciPy skips weights up to this size, whatever pixel they meet
 
@@ -88,7 +89,8 @@ def _filter_rows(
     separable = kh * kw > 2 * (kh + kw) and _factorise(whole, down, along)
     window = new_window(whole, min(height, BLOCK_ROWS), min(width, BLOCK_COLS), kh, kw)
     pixels, copy = view(image), view(window)
-    small = kh <= 3 and kw <= 3 and pixels.across == 1
+    crowded = (image.strides[0] + LINE) % WAY < 2 * LINE  # a tile's rows would fight over one set of L1
+    small = kh <= 3 and kw <= 3 and pixels.across == 1 and not crowded
     for top in range(span[0], span[1], BLOCK_ROWS):
         rows, left, y = min(BLOCK_ROWS, height - top), 0, top - above
         inside = small and 0 <= y <= len(image) - (BLOCK_ROWS + kh - 1)
@@ -96,7 +98,10 @@ def _filter_rows(
             x = left - before
             direct = min(image.shape[1] - x - (kw - 1), BLOCK_COLS) // COLS * COLS if inside and x >= 0 else 0
             cols = direct or min(width - left, COLS if inside else BLOCK_COLS)
-            target, ahead = corner(view(out), top, left), left + min(width, BLOCK_COLS)
+            target, ahead = (
+                corner(view(out), top, left),
+                left + min(width, 2 * COLS if inside else BLOCK_COLS),
+            )
             coming = corner(pixels, y + kh - 1 + ahead // width * BLOCK_ROWS, ahead % width)
             if direct:
                 finite = sweep(corner(pixels, y, x), whole, rows, cols, target, coming)
