@@ -2,7 +2,7 @@
 
 B and C have contiguous rows.
 
-    a task     some block rows of one panel of C
+    a thread   an even share of the stored blocks, in whole block rows
     L2         a panel of B, k × NR, packed if its rows are read often enough to repay that
     L1         a slice of that panel, if blocks are many and too low to hide the wait for L2
     registers  a tile of C, a block high (or a strip of a high block) and NR wide
@@ -21,9 +21,9 @@ from labkit.runtime.algebra import has_nan, rank1
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.memory import LINE, Pointer, View, any_array, corner, pointer, prefetch, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
-from labkit.tuned.packing import Format, packer
+from labkit.tuned.packing import Format, packer, share
 
-NEXT_TASK, SAW_NAN = range(2)  # words at the start of the scratch space
+SAW_NAN = 0  # the word at the start of the scratch space
 LOW, MANY = 3, 16  # blocks up to so high are done in slices, if a block row reads so many rows of each
 SLICE = cpu.caches()[0].size * 5 // 6  # bytes
 LARGE, AHEAD = 64, 768  # blocks of so many values go by too fast for the prefetchers: fetch so many ahead
@@ -50,7 +50,7 @@ def tile_shape(block_height: int) -> tuple[int, int]:
 
 @cache
 def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -> Kernel:
-    """The kernel for a panel `width` wide. Only a `ragged` one may have fewer columns."""
+    """The kernel for a panel `width` wide. C may have fewer columns, and so may B if it is `ragged`."""
     (r, c), height = block, tile_shape(block[0])[0]
     ahead = -(-AHEAD // (r * c)) * r * c
     sliced = r <= LOW and width > 2 * lanes
@@ -64,7 +64,6 @@ def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -
         """
         row_ptr, col_idx, blocks, m, k = a
         row, zero, saw_nan = tile.zeros(blocks, 1, width), tile.zeros(blocks, height, width), False
-        cols = cols if ragged else width
         for i in range(*rows):
             so_far = recast(paused + BATCH, blocks) + i % BATCH * height * width
             for strip in range(0, r, height):
@@ -75,7 +74,7 @@ def panel_kernel(block: tuple[int, int], lanes: int, width: int, ragged: bool) -
                     p, at = col_idx[q] * c, (q * r + top) * c
                     for step in range(c):
                         safe = min(p + step, k - 1) if step else p  # past B's last row, A holds only zeros
-                        x = tile.load_part(row, b.data, safe * b.down, 0, 1, cols)
+                        x = tile.load_part(row, b.data, safe * b.down, 0, 1, cols if ragged else width)
                         acc = rank1(acc, blocks, at + step, c, x)
                         if r * c >= LARGE:
                             prefetch(tile.zeros(blocks, 1, 1), blocks, at + step * height + ahead, 0)
@@ -115,51 +114,52 @@ def sparse_gemm(dtype: Any, block: tuple[int, int]) -> tuple[Kernel, int]:
     pack, lanes, nr, (height, depth) = packer(form), form.lanes, vectors * form.lanes, block
     w1, w2, w3, w4 = (min(v, vectors) * lanes for v in (1, 2, 4 if vectors > 4 else 3, vectors))
     panel1, panel2, panel3, panel4 = (panel_kernel(block, lanes, width, False) for width in (w1, w2, w3, w4))
+    slack = lanes if vectors > 4 else 0  # one idle register costs less than another pass over A
     panel0 = panel_kernel(block, lanes, lanes, True)
 
     @inlined
-    def work(a: Blocks, b: View, c: View, n: int, room: int, scratch: Array, team: int, seats: Span) -> None:
-        """Take tasks until none is left. Too few panels to go round are cut into parts by rows."""
-        parts = 1 if team == 1 or n >= 4 * team * nr or n % (team * nr) == 0 else 2 * team
-        rows, paused = (a.m + height - 1) // height, pointer(scratch) + (LINE + seats[0] * room) // 8
-        panel, packed = recast(paused + PAUSED // 8, word), -1
-        density = a.row_ptr[rows] * depth / (rows * a.k)
-        while True:
-            task = native.fetch_add(scratch, NEXT_TASK, 1)
-            part, j = task % parts, task // parts * nr
-            if j >= n:
-                return
-            first, last = row_at(a.row_ptr, rows, part, parts), row_at(a.row_ptr, rows, part + 1, parts)
-            end = min(j + nr, n)
-            while j < end:  # once, unless no one tile is as wide as what is left of C
-                want = min(end - j + lanes - 1, n)
-                width = w4 if want >= w4 else w3 if want >= w3 else w2 if want >= w2 else min(w1, n)
-                j = min(j, n - width)
-                source, target = View(panel, width, 1) if room else corner(b, 0, j), corner(c, 0, j)
-                if room and packed != j:
-                    pack(corner(b, 0, j), a.k, width, panel, width)
-                    packed = j
-                kc = SLICE // (width * size)
-                if not (room and height <= LOW and width > w2 and density * kc >= MANY):
-                    kc = a.k
-                for i in range(first, last, BATCH):
-                    for p in range(0, a.k, kc):
-                        operands = a, source, target, width, (i, min(i + BATCH, last)), (p, p + kc), paused
-                        if width < w1:
-                            saw_nan = panel0(*operands)
-                        elif width <= w2:
-                            saw_nan = panel1(*operands) if width == w1 else panel2(*operands)
-                        else:
-                            saw_nan = panel3(*operands) if width == w3 else panel4(*operands)
-                        if saw_nan:
-                            scratch[SAW_NAN] = 1
-                j += width
+    def work(
+        a: Blocks, b: View, c: View, n: int, room: int, scratch: Pointer, team: int, seats: Span
+    ) -> None:
+        rows, paused = (a.m + height - 1) // height, scratch + (LINE + seats[0] * room) // 8
+        first, last = row_at(a.row_ptr, rows, seats[0], team), row_at(a.row_ptr, rows, seats[1], team)
+        panel, density, j = recast(paused + PAUSED // 8, word), a.row_ptr[rows] * depth / (rows * a.k), 0
+        reach = share(n, 1, lanes) if room else n  # packing fills up the last register with zeros
+        while j < n:
+            want = min(n - j + lanes - 1 + (slack if n - j > w2 else 0), reach)
+            width = w4 if want >= w4 else w3 if want >= w3 else w2 if want >= w2 else min(w1, want)
+            j = min(j, reach - width)
+            source, target, cols, kc = (
+                corner(b, 0, j),
+                corner(c, 0, j),
+                min(width, n - j),
+                SLICE // (width * size),
+            )
+            if room:
+                pack(source, a.k, cols, panel, width)
+                source = View(panel, width, 1)
+            if not (room and height <= LOW and width > w2 and density * kc >= MANY):
+                kc = a.k
+            for i in range(first, last, BATCH):
+                for p in range(0, a.k, kc):
+                    operands = a, source, target, cols, (i, min(i + BATCH, last)), (p, p + kc), paused
+                    if width < w1:
+                        saw_nan = panel0(*operands)
+                    elif width <= w2:
+                        saw_nan = panel1(*operands) if width == w1 else panel2(*operands)
+                    else:
+                        saw_nan = panel3(*operands) if width == w3 else panel4(*operands)
+                    if saw_nan:
+                        scratch[SAW_NAN] = 1
+            j += width
 
     @kernel
     def multiply(team: Team, scratch: Array, room: int, arrays: Any, b: Matrix, c: Matrix) -> bool:
         a = Blocks(pointer(arrays[0]), pointer(arrays[1]), pointer(arrays[2]), len(c), len(b))
-        scratch[NEXT_TASK] = scratch[SAW_NAN] = 0
-        entry, record = native.bind(work, (a, view(b), view(c), c.shape[1], room, scratch, len(team)))
+        scratch[SAW_NAN] = 0
+        entry, record = native.bind(
+            work, (a, view(b), view(c), c.shape[1], room, pointer(scratch), len(team))
+        )
         share_out(team, DYNAMIC, len(team), 1, entry, record)
         return scratch[SAW_NAN] != 0
 

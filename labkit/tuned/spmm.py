@@ -23,7 +23,7 @@ from labkit.tuned.sparse import PAUSED, sparse_gemm, well_formed
 from labkit.tuned.transpose import transpose
 
 INDEX = np.dtype(np.int32)
-REUSE = 12  # how often each row of B must be read for packing to pay
+REUSE = 6  # how often each of two or more threads must read a row of B, for packing to pay
 
 
 class Rows(NamedTuple):
@@ -136,11 +136,7 @@ def _multiply(team: Team, a: BSR | Rows, values: Array, b: Matrix, c: Matrix) ->
     if b.strides[1] != size and n > 1:
         b = transpose(b.T, threads=len(team))
     multiply, nr = sparse_gemm(b.dtype, values.shape[1:])
-    room = PAUSED + (k + LINE) * nr * size
-    if (
-        len(values) * values.shape[2] < REUSE * k
-        or n * size < LINE
-        or len(team) * room > b.nbytes + (2 << 20)
-    ):
+    room, reads = PAUSED + (k + LINE) * nr * size, len(values) * values.shape[2] / max(len(team), 2)
+    if reads < REUSE * k or n * size < LINE or len(team) * room > b.nbytes + (2 << 20):
         room = 0
     return multiply(team, scratch(LINE + len(team) * room), room, (a.row_ptr, a.col_idx, values), b, c)

@@ -7,16 +7,19 @@ the result's type, which may be wider than that of the operands.
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from labkit.runtime import native, tile
 from labkit.runtime.algebra import rank1, row_sums
 from labkit.runtime.jit import Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.lanes import folded
-from labkit.runtime.memory import TEAM, Pointer, View, any_array, corner, prefetch, view
+from labkit.runtime.memory import LINE, TEAM, Pointer, View, any_array, corner, prefetch, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.gemm import VECTORS
 from labkit.tuned.packing import Format, share
 
 DOT_ROWS, SUM_ROWS = 8, 4
+DEEP = 64  # rows of B for each thread, beyond which threads share out rows rather than columns
 AHEAD = 256  # elements
 
 
@@ -77,18 +80,30 @@ def weighted_rows(source: Any, target: Any) -> Kernel:
     several, one = (_sum_kernel(height, VECTORS * lanes) for height in (SUM_ROWS, 1))
 
     @inlined
-    def work(a: View, b: View, c: Pointer, k: int, columns: Span) -> None:
-        for j in range(*columns):
-            c[j] = 0
-        apart = k // SUM_ROWS  # so that each stream runs on from one row into the next
-        for p in range(apart):
-            several(corner(a, 0, p), corner(b, p, 0), apart, c, *columns)
-        for p in range(apart * SUM_ROWS, k):
-            one(corner(a, 0, p), corner(b, p, 0), apart, c, *columns)
+    def work(a: View, b: View, c: View, k: int, n: int, team: int, by_rows: bool, seats: Span) -> None:
+        for seat in range(*seats):
+            sums, first, last, start, stop = c.data, 0, k, n * seat // team, n * (seat + 1) // team
+            if by_rows:
+                sums, start, stop = corner(c, seat, 0).data, 0, n
+                first, last = k * seat // team, k * (seat + 1) // team
+            for j in range(start, stop):
+                sums[j] = 0
+            apart = (last - first) // SUM_ROWS  # so that each stream runs on from one row into the next
+            for p in range(first, first + apart):
+                several(corner(a, 0, p), corner(b, p, 0), apart, sums, start, stop)
+            for p in range(first + apart * SUM_ROWS, last):
+                one(corner(a, 0, p), corner(b, p, 0), apart, sums, start, stop)
 
     @kernel
     def multiply(team: Team, a: Matrix, b: Matrix, c: Matrix) -> None:
-        entry, record = native.bind(work, (view(a), view(b), view(c).data, len(b)))
-        share_out(team, DYNAMIC, b.shape[1], share(b.shape[1], len(team), lanes), entry, record)
+        (k, n), seats, target = b.shape, len(team), view(c)
+        by_rows = seats > 1 and k > DEEP * seats  # then each seat has sums of its own, a line from the next's
+        parts = np.empty((seats * by_rows, n + LINE), c.dtype)
+        sums = view(parts) if by_rows else target
+        entry, record = native.bind(work, (view(a), view(b), sums, k, n, seats, by_rows))
+        share_out(team, DYNAMIC, seats, 1, entry, record)
+        for seat in range(len(parts)):
+            for j in range(n):
+                target.data[j] = target.data[j] + parts[seat, j] if seat else parts[seat, j]
 
     return multiply.compile((TEAM, any_array(source), any_array(source), any_array(target)))
