@@ -38,7 +38,10 @@ def product(name: str, a: Any, n: int, rng: Generator, converts: bool = False) -
         lk.spmm,
         peers,
         expect,
-        traffic=(b.nbytes + min(a.blocks.nbytes + a.col_idx.nbytes, 8 * csr.nnz), expect.nbytes),
+        traffic=(
+            b[np.unique(csr.indices)].nbytes + min(a.blocks.nbytes + a.col_idx.nbytes, 8 * csr.nnz),
+            expect.nbytes,
+        ),
         operations=2 * csr.nnz * n,
         rtol=1e-3,
         shown={"`BSR.from_matrix` of a CSR matrix": conversion} if converts else {},

@@ -21,7 +21,6 @@ DEPTH = 512  # outer products in one sum
 STEP = 4 * cpu.SIMD.width // 8  # int64 words that the streaming loop moves at once
 
 
-@cache
 def compute(number: Any = np.float32, threads: int = 1) -> float:
     """Operations a second, a multiply-add counting as two, for a NumPy type or a packed `Format`."""
     form = number if isinstance(number, Format) else Format(np.dtype(number).type)

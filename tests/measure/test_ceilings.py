@@ -26,4 +26,4 @@ def test_rates_are_work_over_time(monkeypatch):
     monkeypatch.setattr(ceilings, "_best_seconds", lambda job, threads: 2.0)
     assert ceilings.bandwidth(3000, 1000) == 2000
     per_word = 64 * MR * VECTORS * ceilings.DEPTH
-    assert ceilings.compute.__wrapped__(np.float64) == pytest.approx(per_word * Format(np.float64).lanes)
+    assert ceilings.compute(np.float64) == pytest.approx(per_word * Format(np.float64).lanes)
