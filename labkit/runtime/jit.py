@@ -39,7 +39,10 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 
 def inlined(function: Callable[..., Any]) -> Kernel:
     """Like `kernel`, for a helper that only kernels call, and that must melt into their loops."""
-    return compile_with(function, **FLAGS, forceinline=True, no_cpython_wrapper=True)
+    helper = compile_with(function, **FLAGS, forceinline=True, no_cpython_wrapper=True)
+    # Its machine code has no entry for Python, which would crash on it: Python runs the source instead.
+    helper._insert, helper._compile_for_args = (lambda *_: None), (lambda *_: function)
+    return helper
 
 
 class Constant(int):

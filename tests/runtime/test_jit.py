@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import labkit
+from labkit.runtime.jit import kernel
+from labkit.textbook.loops import within
 
 PROBE = """
 from labkit.runtime.team import STATIC, parallel, team
@@ -33,6 +35,10 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
     assert value_and_hits(1) == [1, 0]
     assert value_and_hits(1) == [1, 1]
     assert value_and_hits(2) == [2, 0]
+
+
+def test_an_inlined_helper_can_be_called_from_python_too():
+    assert kernel(lambda start: len(within(start, 4, 10)))(8) == len(within(8, 4, 10)) == 2
 
 
 def test_the_public_names_load_no_plotting_or_notebook_library():
