@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numba
 from numba import config, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted, typeof_impl
 from numpy.typing import NDArray
 
@@ -80,6 +81,12 @@ class _SourcesCache(FunctionCache):
         super().__init__(function)
         self._folder = Path(self._cache_path) / _digest(layer)
         self._cache_file = IndexDataCacheFile(self._folder, self._impl.filename_base, source_stamp=None)
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Numba would first import all that compiling needs, SciPy included. To run, its allocator will do."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple()
