@@ -27,7 +27,7 @@ def transpose(a: Any, *, out: Matrix | None = None, threads: int | None = None) 
     """The transpose of `a`, as a C-contiguous copy or in `out`."""
     a = matrix(a, "a")
     result = destination(out, a.shape[::-1], a.dtype, a)
-    team = team_for(threads, a.nbytes / 40)
+    team = team_for(threads, a.nbytes / 80)
     if a.size and a.strides[0] != a.itemsize <= 8:
         transposer(a.itemsize)(team, a, result)
     else:
