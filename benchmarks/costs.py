@@ -23,16 +23,18 @@ CALLS = {
     "`canny`": ("lk.canny", "np.tri(n, dtype='f4'),", 1000),
 }
 FIRST_CALL = """
-import time, numpy as np
+import time
 start = time.perf_counter()
 import labkit as lk
+imported = time.perf_counter()
 function = {function}
-imported = time.perf_counter() - start
+print(imported - start, time.perf_counter() - imported)
+import numpy as np
 n = 200
 args = {arguments}
 start = time.perf_counter()
 function(*args)
-print(imported, time.perf_counter() - start)
+print(time.perf_counter() - start)
 """
 GROWTH = """
 import timeit, tracemalloc, numpy as np, labkit as lk
@@ -80,10 +82,12 @@ def first_calls() -> Iterator[dict[str, Any]]:
     for name, (function, arguments, _) in CALLS.items():
         code = FIRST_CALL.format(function=function, arguments=arguments)
         with tempfile.TemporaryDirectory() as cache:
-            (_, compiled), (imported, loaded) = (_numbers(code, NUMBA_CACHE_DIR=cache) for _ in range(2))
+            compiled = _numbers(code, NUMBA_CACHE_DIR=cache)[-1]
+            imported, named, loaded = _numbers(code, NUMBA_CACHE_DIR=cache)
         yield {
             "Fresh process": name,
-            "Import (target 0.6 s)": f"{imported:.2f} s",
+            "`import labkit` (target 0.6 s)": f"{imported:.3f} s",
+            "First mention, which imports Numba": f"{named:.2f} s",
             "First call, compiling (5 s)": f"{compiled:.1f} s",
             "First call, from the cache (0.5 s)": f"{loaded:.2f} s",
         }
