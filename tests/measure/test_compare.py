@@ -116,7 +116,9 @@ def test_wrong_results_are_described(got, expect, message):
 
 def test_rounding_and_matching_non_finite_values_pass():
     expect = np.array([1, 1, 1e-9, np.nan, np.inf])
-    assert lk.compare({"f": lambda: np.float32([1.000001, 1, 0, np.nan, np.inf])}, expect=expect).winner == "f"
+    assert (
+        lk.compare({"f": lambda: np.float32([1.000001, 1, 0, np.nan, np.inf])}, expect=expect).winner == "f"
+    )
     assert lk.compare({"f": lambda: expect * 1.01}, expect=expect, rtol=0.02).winner == "f"
 
 
