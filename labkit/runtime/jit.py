@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import numba
 from numba import config, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import is_jitted, typeof_impl
 from numpy.typing import NDArray
@@ -28,6 +30,12 @@ FLAGS = {
     "no_cfunc_wrapper": True,
 }
 LAYERS = ("runtime", "inputs", "textbook", "tuned", "measure")  # each imports only from those before it
+
+if hasattr(
+    os, "register_at_fork"
+):  # a child forked in the middle of a compilation would wait for it for ever
+    _lock = global_compiler_lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
@@ -80,7 +88,6 @@ class _SourcesCache(FunctionCache):
     def __init__(self, function: Any, layer: str) -> None:
         super().__init__(function)
         self._folder = Path(self._cache_path) / _digest(layer)
-        self._cache_file = IndexDataCacheFile(self._folder, self._impl.filename_base, source_stamp=None)
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         """Numba would first import all that compiling needs, SciPy included. To run, its allocator will do."""
@@ -89,7 +96,11 @@ class _SourcesCache(FunctionCache):
             return self._load_overload(signature, target_context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return signature, codegen.magic_tuple()
+        """Each key gets files of its own: two processes that shared an index could swap their entries."""
+        key = signature, codegen.magic_tuple()
+        name = f"{self._impl.filename_base}-{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
+        self._cache_file = IndexDataCacheFile(self._folder, name, source_stamp=None)
+        return key
 
     def _save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs the cache, not the call
