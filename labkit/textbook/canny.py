@@ -11,6 +11,7 @@ from labkit.runtime.jit import Array, Matrix, kernel
 from labkit.textbook.filters import SOBEL, bell
 
 WHITE = {np.uint8: 255, np.uint16: 65535}  # in an image of any other type, white is 1
+ROUNDING = 2.0**-19  # a gradient this small, beside its pixel, is float32's rounding and no edge
 
 
 def canny(
@@ -38,7 +39,9 @@ def canny(
     smooth = filtered(filtered(grey, down[:, None], "constant"), along[None, :], "constant")
     smooth = smooth * np.outer(row_gains, col_gains)
     gx, gy = filtered(smooth, SOBEL, "nearest"), filtered(smooth, SOBEL.T, "nearest")
-    crest = crests(np.hypot(gx, gy), gx, gy)
+    strength = np.hypot(gx, gy)
+    strength[strength <= ROUNDING * abs(smooth)] = 0
+    crest = crests(strength, gx, gy)
     weak = (crest > 0) & (crest >= low)
     return binary_propagation(weak & (crest >= high), np.ones((3, 3)), mask=weak)
 

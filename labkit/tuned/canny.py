@@ -11,13 +11,14 @@ from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.memory import Pointer, corner, pointer, view
 from labkit.runtime.team import DYNAMIC
 from labkit.textbook.border import CONSTANT
-from labkit.textbook.canny import WHITE, blur, check_settings
+from labkit.textbook.canny import ROUNDING, WHITE, blur, check_settings
 from labkit.tuned.arguments import matrix, team_for
 from labkit.tuned.hysteresis import WORD, follow
 from labkit.tuned.window import COLS, ROWS, gather, launcher, new_window, round_up, sweep
 
 LANES = cpu.SIMD.width // 4
 MARGIN = 2  # a crest is judged by its neighbours' gradients, and those by their neighbours' pixels
+TINY = float(np.finfo(np.float32).tiny)  # the least threshold: where there is no gradient, there is no edge
 RING = 9  # lines of float32: three each of the gradient's strength, gx and gy
 BLOCK_ROWS = 64 - 2 * MARGIN
 # The ring, and the three lines that feed it, take half of L1.
@@ -42,7 +43,7 @@ def canny(
     blurring = _blurring(float(sigma), height, width, WHITE.get(image.dtype.type, 1))
     marks = np.zeros((2, height + 1, -(-width // WORD)), np.uint64)  # the bitmaps that `follow` takes
     blocks = -(-height // BLOCK_ROWS) * -(-width // BLOCK_COLS)
-    arguments = image.astype(pixel_type, copy=False), blurring, float(low), float(high), marks
+    arguments = image.astype(pixel_type, copy=False), blurring, max(float(low), TINY), float(high), marks
     launch(team, DYNAMIC, blocks, -(-blocks // (4 * len(team))), arguments)
     follow(marks[0].ravel(), marks[1].ravel(), width)
     return np.unpackbits(marks[1, :height].view(np.uint8), 1, width, "little").view(bool)
@@ -118,11 +119,13 @@ def _three(line: Pointer, j: int) -> Any:
 @inlined
 def _gradients(above: Pointer, level: Pointer, below: Pointer, cols: int, out: Pointer, apart: int) -> None:
     """Sobel's gradient along a line: its strength, gx and gy, into three lines that lie `apart`."""
+    zero = lanes.registers(level, 1, 1)
     for j in range(0, cols, LANES):
-        (nw, n, ne), (w, _, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
+        (nw, n, ne), (w, x, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
         falling, rising = se - nw, ne - sw
         gx, gy = falling + rising + (e - w) * 2, falling - rising + (s - n) * 2
-        tile.store(lanes.sqrt(gx * gx + gy * gy), out, j, 0)
+        strength, noise = lanes.sqrt(gx * gx + gy * gy), lanes.absolute(x) * ROUNDING
+        tile.store(lanes.where(lanes.at_least(noise, strength), zero, strength), out, j, 0)
         tile.store(gx, out, apart + j, 0)
         tile.store(gy, out, 2 * apart + j, 0)
 
@@ -152,4 +155,4 @@ def _mark(
             crest = lanes.at_least(strength, ahead) & lanes.at_least(strength, behind)
             crests |= lanes.bits(crest) << np.uint64(j - first)
         strong = lanes.bits(lanes.at_least(strengths, word + high))
-        weak[first // WORD], edges[first // WORD] = crests & steep & ~strong, crests & strong
+        weak[first // WORD], edges[first // WORD] = crests & steep & ~strong, crests & steep & strong

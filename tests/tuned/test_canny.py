@@ -102,3 +102,8 @@ def test_a_flat_image_has_no_edges(shape, sigma):
 def test_bad_input_is_named(error, message, change):
     with pytest.raises(error, match=message):
         canny(**{"image": np.ones((4, 4))} | change)
+
+
+@pytest.mark.parametrize(("grey", "low"), [(0.5, 0), (0, 0), (5e5, 0.1)])
+def test_rounding_makes_no_edges_in_a_flat_image(grey, low):
+    assert not canny(np.full((99, 99), grey), low=low, high=low).any()
