@@ -53,6 +53,7 @@ for n in {side}, round({side} * 10**0.5):
 def small_calls() -> Iterator[dict[str, Any]]:
     """Microseconds for a call on 8 × 8 matrices, by us and by the quickest peer."""
     floats, integers = np.ones((8, 8), np.float32), np.ones((8, 8), np.int32)
+    taps = np.tri(3, dtype=np.float32)
     bsr, csr = (
         lk.BSR.from_matrix(np.eye(8, dtype=np.float32), 2),
         scipy.sparse.eye_array(8, dtype="f4").tocsr(),
@@ -63,6 +64,7 @@ def small_calls() -> Iterator[dict[str, Any]]:
         "`transpose`": (lk.transpose, (floats,), "OpenCV", cv2.transpose, (floats,)),
         "`spmm` of a BSR": (lk.spmm, (bsr, floats), "SciPy", type(csr).__matmul__, (csr, floats)),
         "`spmm` of a SciPy CSR": (lk.spmm, (csr, floats), "SciPy", type(csr).__matmul__, (csr, floats)),
+        "`correlate` 3×3": (lk.correlate, (floats, taps), "OpenCV", cv2.filter2D, (floats, -1, taps)),
     }
     for name, (ours, args, peer, theirs, their_args) in races.items():
         other = lk.Candidate(theirs, setup=lambda *_, given=their_args: given)
@@ -90,6 +92,7 @@ def first_calls() -> Iterator[dict[str, Any]]:
             "First mention, which imports Numba": f"{named:.2f} s",
             "First call, compiling (5 s)": f"{compiled:.1f} s",
             "First call, from the cache (0.5 s)": f"{loaded:.2f} s",
+            "Import to result, from the cache": f"{imported + named + loaded:.2f} s",
         }
 
 

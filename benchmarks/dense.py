@@ -22,6 +22,7 @@ SLOW_VOLUME = 3e7  # multiply-adds beyond which NumPy's own integer loop is not 
 def shapes(rng: Generator) -> Iterator[tuple[int, int, int, str]]:
     """m, k and n, with 10⁶ multiply-adds or more, and the orders of A and B: F is a transposed view."""
     draw = partial(between, rng)
+    yield 100, 100, 100, "CC"  # the smallest, where the call itself counts most
     yield draw(100, 128), draw(100, 128), draw(100, 128), "CC"
     yield draw(130, 300) | 1, draw(130, 300) | 1, draw(130, 300) | 1, "CC"
     yield prime(rng, 300, 900), prime(rng, 300, 900), prime(rng, 300, 900), "CC"
@@ -33,6 +34,7 @@ def shapes(rng: Generator) -> Iterator[tuple[int, int, int, str]]:
     yield draw(16, 96), draw(5000, 50000), draw(16, 96), "CC"  # deep
     yield draw(500, 2000), draw(8, 48), draw(500, 2000), "CC"  # shallow
     yield draw(1000, 4000), draw(1000, 4000), 1, "CC"
+    yield draw(1000, 4000), draw(1000, 4000), 1, "FC"
     yield 1, draw(1000, 4000), draw(1000, 4000), "CC"
     for orders in ("FC", "CF", "FF"):
         yield draw(100, 1200), draw(100, 1200), draw(100, 1200), orders
