@@ -117,7 +117,7 @@ class BSR:
 
 def block_shape(block: Any) -> tuple[int, int]:
     """A size or a pair of sizes, as (R, C)."""
-    sides = [positive(side, "block") for side in (block if np.ndim(block) == 1 else (block, block))]
+    sides = [positive(side, "block") for side in (block if np.iterable(block) else (block, block))]
     if len(sides) != 2 or max(sides) > 1 << 12:
         raise ValueError(f"block must be a size or a pair (R, C) of sizes up to {1 << 12}, not {block!r}")
     return sides[0], sides[1]
@@ -133,7 +133,10 @@ def ascending(row_ptr: Array, col_idx: Array) -> bool:
 
 def dense_matrix(m: Any) -> Matrix:
     """`m` as a two-dimensional array of real numbers."""
-    array = np.asarray(m)
+    try:
+        array = np.asarray(m)
+    except ValueError as error:
+        raise ValueError(f"the matrix is not an array: {error}") from None
     dtype = real_type(array.dtype)
     check_size(array.shape, array.size)
     return array.astype(dtype, copy=False)

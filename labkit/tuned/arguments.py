@@ -21,6 +21,8 @@ def numbers(value: Any, name: str) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    if array is not value and np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked elements; choose their values with .filled()")
     dtype = array.dtype
     if dtype.kind not in "biuf":
         found = dtype if isinstance(value, np.ndarray) or array.ndim else type(value).__name__
@@ -67,7 +69,12 @@ def delivered(result: Array, out: Array | None) -> Array:
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`, but a large array starts on a cache line, so that no vector straddles two."""
-    return np.empty(shape, dtype) if math.prod(shape) < WORTH_ALIGNING else aligned(shape, dtype, LINE)
+    try:
+        return np.empty(shape, dtype) if math.prod(shape) < WORTH_ALIGNING else aligned(shape, dtype, LINE)
+    except MemoryError:
+        raise ValueError(
+            f"a result of shape {shape} and type {np.dtype(dtype)} does not fit in memory"
+        ) from None
 
 
 def team_for(threads: Any, nanoseconds: float) -> Team:

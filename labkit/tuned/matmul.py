@@ -16,6 +16,7 @@ from labkit.tuned.thin import dots, weighted_rows
 from labkit.tuned.transpose import transposer
 
 FEW = 8  # rows or columns that are too few to fill a tile
+BAND_ROWS, BAND_SIZE = 64, 1 << 17  # the least rows and elements of C to check for overflow at a time
 SHORTEST_SUM = 32  # terms that must fit int32, for it to pay to multiply in that type and total in int64
 
 
@@ -39,7 +40,7 @@ def matmul(a: Any, b: Any, *, out: Array | None = None, threads: int | None = No
     elif dtype.kind == "f":
         _multiply(team, a, b, c)
     else:
-        _multiply_integers(team, a, b, c)
+        c = _multiply_integers(team, a, b, c, keep=c is out)
     return delivered(c, out)
 
 
@@ -54,29 +55,38 @@ def _with_vectors(a: Array, b: Array, out: Array | None, threads: int | None) ->
     return delivered(c, out)
 
 
-def _multiply_integers(team: Team, a: Matrix, b: Matrix, c: Matrix) -> None:
-    """Multiply in the narrowest format that is sure to be exact."""
+def _multiply_integers(team: Team, a: Matrix, b: Matrix, c: Matrix, keep: bool) -> Matrix:
+    """The exact product, in c; or in a new array, if it might overflow and c is one to `keep` intact."""
     a_low, a_high, b_low, b_high = exact.extremes(team, a, b)
     largest = max(-a_low, a_high, 1) * max(-b_low, b_high, 1)
     bound, most = len(b) * largest, ((1 << 31) - 1) // largest  # so many terms are sure to fit int32
-    if bound >= 1 << 63:
-
-        def multiply(x: Matrix, y: Matrix) -> Matrix:
-            return _multiply(team, x, y, empty(c.shape, x.dtype))
-
-        c[...] = exact.checked_product(multiply, lambda i, j: exact.exact_dot(a[i], b[:, j]), a, b, len(b))
-        return
-    totals = c if bound < exact.LIMITS[c.dtype] else empty(c.shape, np.int64)
-    if most < min(len(b), SHORTEST_SUM):
-        _multiply(team, a, b, totals, WIDE)
+    if most < min(len(b), SHORTEST_SUM):  # choose the narrowest format that is sure to be exact
+        form, most = WIDE, len(b)
     elif HAS_QUADS and a_low == 0 and a_high < 256 and b_low >= -128 and b_high < 128:
-        _multiply(team, a, b, totals, QUADS, most)
+        form = QUADS
     elif HAS_PAIRS and min(a_low, b_low) >= -(1 << 15) and max(a_high, b_high) < 1 << 15:
-        _multiply(team, a, b, totals, PAIRS, most)
+        form = PAIRS
     else:
-        _multiply(team, a, b, totals, PLAIN, most)
-    if totals is not c:
-        c[...] = exact.fitted(totals, c.dtype)
+        form = PLAIN
+    if bound < exact.LIMITS[c.dtype]:
+        return _multiply(team, a, b, c, form, most)
+
+    c, height = empty(c.shape, c.dtype) if keep else c, max(BAND_ROWS, BAND_SIZE // c.shape[1], len(b) // 4)
+    for top in range(0, len(c), height):  # in bands, which keep the wider temporaries small
+        band, result = a[top : top + height], c[top : top + height]
+        if bound < 1 << 63:
+            totals = _multiply(team, band, b, empty(result.shape, np.int64), form, most)
+            result[...] = exact.fitted(totals, c.dtype)
+        else:
+            result[...] = _beyond_int64(team, band, b)
+    return c
+
+
+def _beyond_int64(team: Team, a: Matrix, b: Matrix) -> Matrix:
+    def multiply(x: Matrix, y: Matrix) -> Matrix:
+        return _multiply(team, x, y, empty((len(a), b.shape[1]), x.dtype))
+
+    return exact.checked_product(multiply, lambda i, j: exact.exact_dot(a[i], b[:, j]), a, b, len(b))
 
 
 def _multiply(team: Team, a: Matrix, b: Matrix, c: Matrix, form: Any = None, most: int = 1 << 62) -> Matrix:

@@ -166,3 +166,21 @@ def test_calls_from_several_threads_do_not_mix():
 def test_bad_operands_are_named(a, b, error, message):
     with pytest.raises(error, match=message):
         lk.matmul(a, b)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(np.int32, 2**27), (np.int64, 2**59)])
+def test_overflow_in_the_last_band_leaves_out_as_it_was(dtype, large):
+    a, b, out = np.ones((300, 40), dtype), np.ones((40, 2000), dtype), np.zeros((300, 2000), dtype)
+    a[-1, 0] = large
+    np.testing.assert_array_equal(lk.matmul(a, b), a @ b)
+    a[-1] = large
+    with pytest.raises(OverflowError):
+        lk.matmul(a, b, out=out)
+    assert not out.any()
+
+
+def test_a_result_beyond_memory_and_masked_elements_are_refused():
+    with pytest.raises(ValueError, match="does not fit in memory"):
+        lk.matmul(np.broadcast_to(1.0, (10**8, 1)), np.broadcast_to(1.0, (1, 10**8)))
+    with pytest.raises(TypeError, match="a has masked"):
+        lk.matmul(np.ma.array([[1.0, 99]], mask=[[0, 1]]), np.ones((2, 1)))
