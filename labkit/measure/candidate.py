@@ -13,6 +13,7 @@ from numba.extending import is_jitted
 from labkit.inputs.checks import positive
 from labkit.runtime.jit import Array, Kernel
 from labkit.runtime.job import SCHEDULES, Job, Phases
+from labkit.runtime.memory import aligned_copy
 from labkit.runtime.team import checked_threads
 from labkit.runtime.twin import scalar
 
@@ -75,8 +76,10 @@ class Candidate:
         variant._set(settings)
         return variant
 
-    def function(self, args: tuple[Any, ...], expect: Any) -> tuple[partial[Any], Array | None]:
-        """A function candidate, set up and ready to call; and its `out`, if it has one."""
+    def function(
+        self, args: tuple[Any, ...], output: Callable[[], Array]
+    ) -> tuple[partial[Any], Array | None]:
+        """A function candidate, set up and ready to call; and its `out`, from `output()`, if it has one."""
         settings = {k: v for k, v in self.settings.items() if k not in RUNNING or k in self.parameters}
         ready = partial(self._as_set(self.target), *self._arguments(args), **settings)
         wanted = [
@@ -84,7 +87,7 @@ class Candidate:
         ]
         if len(wanted) != 1:
             return ready, None
-        out = output_for(args, expect)
+        out = output()
         return partial(ready, out), out
 
     def jobs(self, args: tuple[Any, ...], out: Array) -> Phases:
@@ -123,7 +126,9 @@ def output_for(args: tuple[Any, ...], expect: Any) -> Array:
     given = np.result_type(
         bool, *(arg.dtype for arg in args if isinstance(getattr(arg, "dtype", 0), np.dtype))
     )
-    return np.zeros(expect.shape, given if given.kind == expect.dtype.kind == "f" else expect.dtype)
+    return aligned_copy(
+        np.zeros(expect.shape, given if given.kind == expect.dtype.kind == "f" else expect.dtype)
+    )
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -5,13 +5,14 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from labkit.measure import labels
-from labkit.measure.candidate import Candidate
+from labkit.measure.candidate import Candidate, output_for
 from labkit.measure.check import WrongResult, check
 from labkit.measure.comparison import PHASE, Comparison
 from labkit.measure.timing import Trial, interleave
@@ -134,8 +135,10 @@ def _checked(entries: Mapping[str, Entry], case: Case, rtol: float | None) -> di
     """Set up every variant, and make sure that it is right and leaves its input for the next one."""
     expect, trials = case.expect, {}
     inputs = [_contents(arg) for arg in case.args]
+    # All write to one array: where an output happens to lie in memory can change a time by a tenth.
+    output = cache(lambda: output_for(case.args, expect))
     for label, (_, candidate) in entries.items():
-        trials[label] = Trial(candidate, case.args, expect)
+        trials[label] = Trial(candidate, case.args, output)
         result = trials[label].first_result()
         if case.expect is None and len(trials) == 1:
             expect = copy.deepcopy(result)

@@ -34,7 +34,7 @@ def calls_of(kernel: Kernel | Candidate, args: tuple[Any, ...], expect: Any) -> 
         if kernel.on_team:
             jobs = kernel.jobs(args, output_for(args, expect))
             return {name: Call(job.kernel, (*job.arguments, (0, job.count))) for name, job in jobs.items()}
-        ready, _ = kernel.function(args, expect)
+        ready, _ = kernel.function(args, lambda: output_for(args, expect))
         kernel, args, options = cast(Kernel, ready.func), ready.args, ready.keywords
     if not is_jitted(kernel):
         raise TypeError(f"kernel must be a Numba function, or a Candidate made of them, not {kernel!r}")

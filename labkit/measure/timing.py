@@ -14,7 +14,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from labkit.measure import verdict
-from labkit.measure.candidate import Candidate, output_for
+from labkit.measure.candidate import Candidate
+from labkit.runtime.jit import Array
 from labkit.runtime.twin import bounds_checked
 
 MIN_SAMPLES = 3
@@ -26,14 +27,14 @@ SETTLE_SECONDS, SETTLE_TRIES = 0.005, 60
 class Trial:
     """A candidate bound to its arguments. Its samples give the seconds that one call spends in each phase."""
 
-    def __init__(self, candidate: Candidate, args: tuple[Any, ...], expect: Any) -> None:
+    def __init__(self, candidate: Candidate, args: tuple[Any, ...], output: Callable[[], Array]) -> None:
         self.candidate, self.calls, self.seconds = candidate, 1, 0.0
         self.samples: list[dict[str, float]] = []
         self.out: Any = None
         self._phases: dict[str, Callable[[int], None]] = {"call": self._call}
         self._pools = None
         if candidate.on_team:
-            self.out = output_for(args, expect)
+            self.out = output()
             jobs, plan = candidate.jobs(args, self.out), (candidate.threads or 1, candidate.schedule)
             if not all(job.kernel.__module__.startswith("labkit.") for job in jobs.values()):
                 for job in jobs.values():  # a user's stray index should be an IndexError, not a crash
@@ -41,12 +42,14 @@ class Trial:
             self._phases = {name: partial(job.run, *plan) for name, job in jobs.items()}
             self._time(0)  # compiles
         else:
-            self._function, self.out = candidate.function(args, expect)
+            self._function, self.out = candidate.function(args, output)
             self._pools = ThreadpoolController() if candidate.threads else None
 
     def first_result(self) -> Any:
         """Call the candidate once. A function may compile as it does, so only a kernel's time is a guide."""
         if not self.candidate.on_team:
+            if self.out is not None:
+                self.out.fill(0)
             with self._limits():
                 returned = self._function()
             return returned if self.out is None else self.out

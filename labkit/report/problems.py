@@ -17,6 +17,7 @@ from labkit.measure.compare import Case
 from labkit.report import peers, sizes, text
 from labkit.report.supply import DENSE, IMAGE, PARTNER_COLUMNS, SPARSE, Supply
 from labkit.runtime.jit import Matrix
+from labkit.runtime.memory import aligned_copy
 from labkit.textbook import border, filters
 
 DTYPES = ("int32", "float32", "float64")
@@ -55,7 +56,7 @@ def transposes(chosen: Any, dtype: str, supply: Supply | None = None) -> list[Ca
     supply, itemsize, cases = supply or Supply(), _itemsize(dtype), []
 
     def case(name: str, a: Matrix) -> Case:
-        a = np.ascontiguousarray(a, _holding(dtype, a))
+        a = aligned_copy(a, _holding(dtype, a))
         facts = _facts(a.dtype, 2 * a.nbytes, a.shape) | {"unit": "elements"}
         return Case(name, (a,), a.T, a.size, peers.of_transpose(), facts)
 
@@ -179,10 +180,10 @@ def _product(name: str, a: Matrix | BSR, b: Matrix, dtype: str) -> Case:
     values = a.blocks if isinstance(a, BSR) else a
     kind = _holding(dtype, values, b, bound=bound)
     footprint = (values.size + b.size + expect.size) * kind.itemsize
-    facts, b = _facts(kind, footprint, (*a.shape, b.shape[1])), np.ascontiguousarray(b, kind)
+    facts, b = _facts(kind, footprint, (*a.shape, b.shape[1])), aligned_copy(b, kind)
     if not isinstance(a, BSR):
         work = a.size * b.shape[1]
-        args = np.ascontiguousarray(a, kind), b
+        args = aligned_copy(a, kind), b
         return Case(name, args, expect.astype(kind), work, peers.of_product(kind, bound, work), facts)
     a = a.astype(kind)
     without = [peers.DENSE_GEMM] if math.prod(a.shape) > peers.DENSE_LIMIT else []

@@ -117,6 +117,13 @@ def aligned(shape: Any, dtype: Any, boundary: int = LINE) -> Array:
     return np.ndarray(shape, dtype, memory, -address % boundary)
 
 
+def aligned_copy(array: Array, dtype: Any = None) -> Array:
+    """A C-contiguous copy that starts on a cache line, so that its speed does not depend on the allocator."""
+    copy = aligned(array.shape, dtype or array.dtype)
+    copy[...] = array
+    return copy
+
+
 class _Scratch(threading.local):
     memory: Array = np.empty(0, np.int64)
 

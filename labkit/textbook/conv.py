@@ -10,6 +10,7 @@ import numpy as np
 
 from labkit.runtime.jit import Constant, Matrix, Span, kernel
 from labkit.runtime.job import Job, Phases
+from labkit.runtime.memory import aligned, aligned_copy
 from labkit.textbook import border, gemm
 from labkit.textbook.loops import unsigned, within
 
@@ -73,7 +74,7 @@ def im2col(image: Matrix, size: Size, patches: Matrix, rows: Span) -> None:
 def operands(image: Matrix, weights: Matrix, mode: str) -> tuple[Matrix, Matrix, Size]:
     """The first three arguments of these kernels: the image with its border, the weights, and their size."""
     size = Constant(weights.shape[0]), Constant(weights.shape[1])
-    return border.padded(image, weights.shape, mode), np.ascontiguousarray(weights), size
+    return aligned_copy(border.padded(image, weights.shape, mode)), aligned_copy(weights), size
 
 
 def plan_sequential(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
@@ -87,14 +88,14 @@ def plan_tiled(image: Matrix, weights: Matrix, mode: str, out: Matrix, tile: int
 def plan_line_buffer(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
     """There is one ring, so the rows are one chunk, which threads never split."""
     image, weights, size = operands(image, weights, mode)
-    ring = np.empty((len(weights), image.shape[1]), image.dtype)
+    ring = aligned((len(weights), image.shape[1]), image.dtype)
     return {"filter": Job(line_buffer, (image, weights, size, out, ring), len(out), chunk=len(out))}
 
 
 def plan_im2col(image: Matrix, weights: Matrix, mode: str, out: Matrix) -> Phases:
     """The filter, as one row, times the matrix of patches."""
     image, weights, size = operands(image, weights, mode)
-    patches = np.empty((weights.size, out.size), image.dtype)
+    patches = aligned((weights.size, out.size), image.dtype)
     return {
         "im2col": Job(im2col, (image, size, patches), len(out)),
         "GEMM": Job(gemm.gustavson, (weights.reshape(1, -1), patches, out.reshape(1, -1)), 1),

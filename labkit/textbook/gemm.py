@@ -3,10 +3,9 @@
 Each kernel computes the given rows of C, so threads never write to the same element.
 """
 
-import numpy as np
-
 from labkit.runtime.jit import Matrix, Span, kernel
 from labkit.runtime.job import Job, Phases
+from labkit.runtime.memory import aligned
 from labkit.textbook import transpose
 from labkit.textbook.loops import unsigned, within
 
@@ -108,7 +107,7 @@ OTHER_ORDERS = {"inner NMK": inner_nmk, "outer KNM": outer_knm, "Gustavson NKM":
 
 def plan_inner_preferred(a: Matrix, b: Matrix, c: Matrix) -> Phases:
     """Store B by columns, so that the inner product reads both operands in order."""
-    b_columns = np.empty_like(b, order="F")
+    b_columns = aligned(b.T.shape, b.dtype).T
     return {
         "transpose": Job(transpose.naive, (b, b_columns.T), b.shape[1]),
         "multiply": Job(inner, (a, b_columns, c), len(c)),
@@ -117,7 +116,7 @@ def plan_inner_preferred(a: Matrix, b: Matrix, c: Matrix) -> Phases:
 
 def plan_outer_preferred(a: Matrix, b: Matrix, c: Matrix) -> Phases:
     """Store A by columns, so that the outer product reads it in order."""
-    a_columns = np.empty_like(a, order="F")
+    a_columns = aligned(a.T.shape, a.dtype).T
     return {
         "transpose": Job(transpose.naive, (a, a_columns.T), a.shape[1]),
         "multiply": Job(outer, (a_columns, b, c), len(c)),

@@ -149,6 +149,17 @@ def test_a_users_function_may_fill_an_output():
         lk.compare({"idle": lambda a, b, c: None}, A, B, expect=A @ B)
 
 
+def test_all_candidates_fill_the_same_aligned_array():
+    addresses = set()
+
+    def copy(x, out):
+        addresses.add(out.ctypes.data)
+        out += x
+
+    lk.compare({"one": copy, "other": copy}, A, expect=A, repeats=3)
+    assert [address % 64 for address in addresses] == [0]
+
+
 def test_an_output_can_hold_what_is_expected():
     assert lk.compare({"f": lambda x, out: np.divide(x, 2, out)}, A, expect=A / 2, repeats=3).winner == "f"
 
