@@ -142,7 +142,7 @@ def _crossover(result: Comparison) -> str:
     level = [case for case, gap in found.items() if not gap.real and not gap.unclear]
     blas = [case for case, mean in means.get(DENSE_BLAS, {}).items() if mean < means["SpMM", case]]
 
-    cases = table.drop_duplicates("case").set_index("case")[["family", "density"]]
+    cases = table.drop_duplicates("case").set_index("case")[["pattern", "family", "density"]]
     return text.joined(
         f"**The dense loop overtakes** the best block size {_places(ahead, cases)}."
         if ahead
@@ -157,16 +157,24 @@ def _crossover(result: Comparison) -> str:
 def _places(chosen: list[str], cases: pd.DataFrame) -> str:
     """Such as "from 30% (scattered, n = 256) and in 3 of 8 cases among your files"."""
     places = []
-    for family, densities in cases.dropna().groupby("family", sort=False).density:
-        at = sorted(densities[densities.index.isin(chosen)])
-        if len(at) > 1 and at == sorted(densities)[-len(at) :]:
-            places.append(f"from {text.percent(at[0])} ({family})")
-        elif at:
-            places.append(f"at {text.listed(map(text.percent, at))} ({family})")
+    for pattern, own in cases.dropna().groupby("pattern", sort=False):
+        found = {
+            family: _densities(rows.density, chosen) for family, rows in own.groupby("family", sort=False)
+        }
+        if len(found) > 1 and len(set(found.values())) == 1:
+            found = {f"{pattern}, at every size": found.popitem()[1]}
+        places += [f"{densities} ({family})" for family, densities in found.items() if densities]
     files = list(cases.index[cases.family.isna()])
     if own := [name for name in files if name in chosen]:
         places.append(f"{where(own, files)} among your files")
     return text.listed(places)
+
+
+def _densities(densities: pd.Series, chosen: list[str]) -> str:
+    at = sorted(densities[densities.index.isin(chosen)])
+    if len(at) > 1 and at == sorted(densities)[-len(at) :]:
+        return f"from {text.percent(at[0])}"
+    return f"at {text.listed(map(text.percent, at))}" if at else ""
 
 
 def schedules(result: Comparison) -> Answer:

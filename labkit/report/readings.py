@@ -126,7 +126,7 @@ def balance(result: Comparison, turns: pd.DataFrame, cases: Iterable[str]) -> st
     """Whether the busiest thread's share of the work accounts for the gap between the schedules."""
     busiest = turns.groupby(["case", "schedule", "thread"]).blocks.sum().groupby(["case", "schedule"]).max()
     paragraphs = []
-    for case in cases:
+    for case in dict.fromkeys(cases):
         static, dynamic = busiest[case, "static"], busiest[case, "dynamic"]
         gap = result.where(case=case).gap("SpMM (dynamic)", "SpMM (static)")
         predicted = static / dynamic
@@ -138,10 +138,14 @@ def balance(result: Comparison, turns: pd.DataFrame, cases: Iterable[str]) -> st
         elif uneven and gap.real and 1 / AGREEMENT <= gap.speedup / predicted <= AGREEMENT:
             reading = "**Balance accounts for it.**"
         else:
-            reading = "**Balance alone does not account for it.**" + text.when(
-                gap.speedup < predicted,
-                " A likely cause, not tested here, is what the dynamic schedule pays for every block row: a "
-                "visit to the shared counter, and rows of C that the other core has just fetched.",
+            cause = (
+                "what the dynamic schedule pays for every block row: a visit to the shared counter, and rows "
+                "of C that were last in another core's cache"
+                if gap.speedup < predicted
+                else "that equal shares do not take equal time, which only the dynamic schedule makes up for"
+            )
+            reading = (
+                f"**Balance alone does not account for it.** A likely cause, not tested here, is {cause}."
             )
         paragraphs.append(
             f"For {text.escape(case)}, the busiest thread multiplies {text.percent(static)} of the blocks under "

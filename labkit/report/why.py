@@ -133,7 +133,7 @@ class Evidence:
         weakness = self._weakness(slow, fast)
         simd, rest = self._simd(fast, slow, weakness, bool(more))
         if more and rest:
-            model = f"The cause of {rest} is locality, by the model: it {more}{_because(weakness.misses)}."
+            model = f"The model puts {rest} down to locality. It {more}{_because(weakness.misses)}."
         elif more:
             model = f"The model {more}, but without SIMD those cost next to no time."
         else:
@@ -160,9 +160,10 @@ class Evidence:
         after = "closes" if not left.real else f"is {text.times(left.speedup)}" if left.faster else "reverses"
         off = f"With vectorisation off the gap {after}"
         share = 1 - math.log(left.speedup) / math.log(gap.speedup) if left.faster else 1
-        if share < 0.25:
-            return f"{off}, so SIMD is not the cause.", "the gap"
-        if min(gain.values()) >= VECTORISED and (more_misses or not weakness.simd):
+        both_vectorise = min(gain.values()) >= VECTORISED and (more_misses or not weakness.simd)
+        if share < (0.5 if both_vectorise else 0.25):
+            return f"{off}, so SIMD is not the main cause.", "the gap"
+        if both_vectorise:
             return (
                 f"{off}, though both gain from SIMD: it is at vector speed that they differ most.",
                 "the gap",

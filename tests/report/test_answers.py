@@ -122,7 +122,7 @@ def modelled(case="n = 9", conflict=0.0, **per_work):
     ("seconds", "without_simd", "misses", "said", "unsaid"),
     [
         ((1, 4), (4, 4), (0.1, 0.1), "is due to SIMD", "locality"),
-        ((1, 4), (1, 4), (0.1, 1.0), "is locality", "due to SIMD"),
+        ((1, 4), (1, 4), (0.1, 1.0), "down to locality", "due to SIMD"),
         ((1, 16), (4, 16), (0.1, 1.0), "partly due to SIMD", "disagree"),
         ((1, 4), (1, 4), (0.1, 0.1), "model and clock disagree", "locality"),
         ((4, 1), (4, 1), (0.1, 1.0), "model and clock disagree", "column of B"),
