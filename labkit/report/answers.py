@@ -16,7 +16,7 @@ from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, wh
 from labkit.runtime import cpu
 from labkit.textbook import gemm
 
-PREFERRED = {"inner product": "inner, B by columns", "outer product": "outer, A by columns"}
+PREFERRED = {"inner product": "inner with B by columns", "outer product": "outer with A by columns"}
 
 
 def dataflows(result: Comparison) -> Answer:

@@ -36,8 +36,8 @@ LOOKS = {
     BEST_PEER: (GREY, "X"),
 }
 SAME_AS = {
-    "inner, B by columns": "inner product",
-    "outer, A by columns": "outer product",
+    "inner with B by columns": "inner product",
+    "outer with A by columns": "outer product",
     DENSE_GEMM: "Gustavson",
     "naive GEMM": "inner product",
     "+ order": "Gustavson",

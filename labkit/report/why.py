@@ -51,7 +51,7 @@ WEAKNESSES = {
         other="that each pass along its row of C has to wait for the stores of the pass before",
     ),
     **dict.fromkeys(["outer KNM", "Gustavson NKM"], _COLUMN_WALK),
-    **dict.fromkeys(["inner, B by columns", "outer, A by columns"], Weakness(other="its transpose")),
+    **dict.fromkeys(["inner with B by columns", "outer with A by columns"], Weakness(other="its transpose")),
     **dict.fromkeys(["tiled Gustavson", "tiled", "blocked"], _SHORT_LOOPS),
     "sequential": Weakness(
         misses="the filter's rows are too long to stay in cache from one output row to the next"
@@ -70,7 +70,7 @@ WEAKNESSES = {
 
 
 AGAINST = {  # where a slower kernel shares its weakness with a faster one, and differs in something else
-    ("outer product", "outer, A by columns"): Weakness(
+    ("outer product", "outer with A by columns"): Weakness(
         misses="each step down a column of A touches a new cache line", other="its walk down the columns of A"
     ),
 }

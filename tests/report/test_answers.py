@@ -42,8 +42,8 @@ def timed(entries, power=1, case="n = 9", work=1.0, **facts):
 FLOWS = [entry("inner product", 4), entry("outer product", 2), entry("Gustavson", 1)]
 LAYOUTS = [
     *FLOWS,
-    entry("inner, B by columns", 2, ["transpose", "multiply"]),
-    entry("outer, A by columns", 1, ["transpose", "multiply"]),
+    entry("inner with B by columns", 2, ["transpose", "multiply"]),
+    entry("outer with A by columns", 1, ["transpose", "multiply"]),
 ]
 THREADS = [entry("Gustavson", 4 / min(t, 2), threads=t) for t in (1, 2, 4)]
 TILED = THREADS + [entry("tiled Gustavson", 2 / t, tile=8, threads=t) for t in (1, 2)]
