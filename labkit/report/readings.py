@@ -33,7 +33,9 @@ def roofline(placed: pd.DataFrame) -> str:
         clauses.append(
             f"{text.escape(name)} reaches {text.percent(lowest.rate / lowest.limit)} of what {roof} allows"
         )
-    return f"Against the lowest of its roofs, {text.listed(clauses)}."
+    above = (placed.rate > placed.limit).any()
+    excess = " Past 100%, the model counts more bytes than the processor really moves."
+    return f"Against the lowest of its roofs, {text.listed(clauses)}.{text.when(above, excess)}"
 
 
 def threads(result: Comparison, kernel: str, launches: Comparison, misses: pd.DataFrame, case: str) -> str:
