@@ -14,7 +14,7 @@ from nbconvert import MarkdownExporter
 
 from labkit.report import text
 from labkit.report.lab import EXPLORE, NOTEBOOK_ONLY, PARAMETERS, Cell, Lab, Notebook
-from labkit.report.runs import Run
+from labkit.report.runs import CHANGES, Run
 
 _FENCE_OR_HEADING = re.compile(r"^(```|~~~).*?^\1|^(#{1,5} )", re.MULTILINE | re.DOTALL)
 _LOCAL_IMAGE = re.compile(r"""(!\[[^\]]*\]\(<?|<img [^>]*src=["'])(?![a-z]+:|/)""")
@@ -111,13 +111,17 @@ class Section:
 
 
 def sections(lab: Lab, failed: Sequence[Notebook]) -> list[Section]:
-    """Every question, and those notebooks of beyond/ that have been run."""
-    runs = {notebook: Run.read(notebook) for notebook in lab.questions() + lab.appendices()}
-    return [
-        Section(notebook, run, notebook in failed)
-        for notebook, run in runs.items()
-        if run or not notebook.is_appendix
-    ]
+    """Every question, and those notebooks of beyond/ that have been run here: not those of a clone's origin."""
+    parts = [Section(notebook, Run.read(notebook), notebook in failed) for notebook in lab.questions()]
+    for notebook in lab.appendices():
+        run = Run.read(notebook)
+        if run and CHANGES["machine"] in run.staleness(notebook):
+            print(
+                f"{notebook.name} was measured elsewhere: `labkit run {notebook.name}` adds it to the report."
+            )
+        elif run:
+            parts.append(Section(notebook, run))
+    return parts
 
 
 def _plain(value: Any, nested: bool = False) -> str:

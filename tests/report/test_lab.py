@@ -150,6 +150,17 @@ def test_results_that_came_with_a_clone_are_stale(lab, capsys):
     assert "another machine" in capsys.readouterr().err
 
 
+def test_an_appendix_joins_the_report_only_where_it_was_run(lab):
+    (lab / "notebooks/beyond").mkdir()
+    shutil.copy("notebooks/q01_first.ipynb", "notebooks/beyond/extra.ipynb")
+    assert main(["run", "beyond/extra"]) == main(["report"]) == 0
+    assert "Figure A.1." in report()
+    (lab / "data/.identity").unlink()
+    main(["report"])
+    assert "Figure A.1." not in report()
+    assert not list(lab.glob("plots/beyond*"))
+
+
 def test_overrides_are_stated_and_a_copied_notebook_keeps_its_own_results(lab):
     shutil.copy("notebooks/q01_first.ipynb", "notebooks/q14_copy.ipynb")
     before = stored(lab)
