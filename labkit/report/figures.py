@@ -18,6 +18,7 @@ from labkit.runtime import cpu
 COLUMNS, PANELS, ROWS = 3, 12, 16  # the most that one figure holds
 MARKERS = "vos^DP"
 DASHES = ["-", "--", ":", "-."]
+BACKING = {"color": "white", "pad": 0}  # behind a label that a line may cross
 AXIS_NAMES = {"tile": "tile side", "block": "block side", "threads": "threads", "density": "density of A (%)"}
 
 
@@ -61,6 +62,7 @@ def curves(result: Comparison, x: str, panel: str = "case", y: str = "rate") -> 
             axes.set(xscale="log", yscale="log", xlim=(ticks[0] / 1.25, ticks[-1] * 1.25))
             axes.set_xticks(ticks, [f"{100 * t:g}" if x == "density" else f"{t:g}" for t in ticks])
             axes.set_xticks([], minor=True)
+            axes.margins(y=0.08)
             axes.set_xlabel(AXIS_NAMES.get(x, x))
             if x == "threads" and ticks[-1] > cpu.cores():
                 axes.axvspan(
@@ -84,7 +86,7 @@ def stacks(result: Comparison) -> list[Figure]:
             scale = 1 / text.TIME_UNITS[unit]
             for _, row in rows.iterrows():
                 _stack(axes, names.index(row.candidate), row, row[phases].dropna().tolist(), scale)
-            axes.set(xlabel=f"{unit} per call", xlim=(0, 1.3 * scale * rows["high"].max()))
+            axes.set(xlabel=f"{unit} per call", xlim=(0, 1.45 * scale * rows["high"].max()))
             _name_rows(axes, names)
         keys = [
             Patch(label=phase.removeprefix(PHASE), **_fill("0.35", last=phase == phases[-1]))
@@ -106,7 +108,9 @@ def ladder(result: Comparison, limits: Mapping[int, float]) -> list[Figure]:
             bars = axes.barh(
                 rows.candidate.map(names.index), rate, 0.7, xerr=error, color=colours, error_kw={"lw": 0.7}
             )
-            axes.bar_label(bars, [text.number(value, 2) for value in rate], padding=2, fontsize=6.5)
+            axes.bar_label(
+                bars, [text.number(value, 2) for value in rate], padding=2, fontsize=6.5, bbox=BACKING
+            )
             for (threads, limit), dashes in zip(sorted(limits.items()), DASHES[1:], strict=False):
                 name = f"limit on {labels.describe('threads', threads)}"
                 axes.axvline(
@@ -143,8 +147,10 @@ def _stack(axes: Any, position: int, row: pd.Series, parts: list[float], scale: 
             position, part * scale, 0.7, (end - part) * scale, **_fill(colour, last=i == len(parts) - 1)
         )
     axes.plot([row.low * scale, row.high * scale], [position] * 2, "|-", color="0.15", lw=0.7, ms=3, mew=0.7)
-    mean, tip = text.number(row["mean"] * scale), (row.high * scale, position)
-    axes.annotate(mean, tip, (3, 0), textcoords="offset points", va="center", fontsize=6.5)
+    sums = " + ".join(text.number(part * scale, 3 if len(parts) == 1 else 2) for part in parts)
+    axes.annotate(
+        sums, (row.high * scale, position), (3, 0), textcoords="offset points", va="center", fontsize=6.5
+    )
 
 
 def _fill(colour: str, last: bool) -> dict[str, Any]:

@@ -20,6 +20,7 @@ TYPST_FOR = {
     "LABKITPAGE": "#pagebreak(weak: true)",
     "LABKITKEEP": "#block(sticky: true)[",
     "LABKITKEPT": "]",
+    "LABKITTEXT": "#h(0pt);",
 }
 ANSWER_COLUMNS = "<colgroup>" + "".join(f'<col style="width: {w}%">' for w in (6, 30, 64)) + "</colgroup>"
 HTML_EDITS = {
@@ -28,6 +29,7 @@ HTML_EDITS = {
     r"(?<=\d)(</strong>)? ±": "\\1\N{NO-BREAK SPACE}±",
     r"\bn = (?=\d)": "n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}",
     r"(</h3>\s*<p>)([^\n]*)</p>": r"\1LABKITKEEP\2 LABKITKEPT</p>",  # a lead-in stays with what it leads to
+    r"(<t[dh]\b[^>]*>)(?=([-+=/]+|\d+\.) )": r"\1LABKITTEXT",  # or Typst would start a list or a heading
     r"<!-- page -->": "<p>LABKITPAGE</p>",
     r"<p>(<img [^>]*>)</p>\s*<p><em>(Figure [^\n]*)</em></p>": r"<figure>\1<figcaption>\2</figcaption></figure>",
     r"<p><em>(Table [^\n]*)</em></p>\s*<table([^>]*)>": r"<table\2><caption>\1</caption>",

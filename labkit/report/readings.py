@@ -33,7 +33,7 @@ def roofline(placed: pd.DataFrame) -> str:
         clauses.append(
             f"{text.escape(name)} reaches {text.percent(lowest.rate / lowest.limit)} of what {roof} allows"
         )
-    above = (placed.rate > placed.limit).any()
+    above = (placed.rate > 1.005 * placed.limit).any()
     excess = " Past 100%, the model counts more bytes than the processor really moves."
     return f"Against the lowest of its roofs, {text.listed(clauses)}.{text.when(above, excess)}"
 

@@ -47,7 +47,7 @@
 #show table: set par(justify: false)
 // A long file name may break anywhere, rather than run into the next column.
 #show table: it => {
-  show regex("\\S{6,}[_.]\\S{3,}"): name => name.text.clusters().join(box())
+  show regex("\\S{6,}(_|\\.[A-Za-z])\\S{2,}"): name => name.text.clusters().join(box())
   it
 }
 #show table.cell.where(y: 0): set text(weight: "bold")

@@ -137,7 +137,7 @@ class Evidence:
         elif more:
             model = f"The model {more}, but without SIMD those cost next to no time."
         else:
-            model = f"The model even {fewer}." if fewer else self._alike(slow, fast)
+            model = f"The model even favours the loser: it {fewer}." if fewer else self._alike(slow, fast)
             if rest and not math.isnan(self._rate(slow, "L1") + self._rate(fast, "L1")):
                 model += f" So misses do not explain {rest}: model and clock disagree."
                 model += text.when(weakness.other, f" A likely cause, not tested here, is {weakness.other}.")

@@ -22,6 +22,11 @@ def test_users_text_appears_as_typed(frame, tmp_path):
     assert "".join(AWKWARD.split()) in words(pages(frame.format(text.escape(AWKWARD)), tmp_path)[0])
 
 
+@pytest.mark.parametrize("cell", ["+ x", "- x", "= x", "7. x", "/ x: y"])
+def test_a_cell_is_never_a_list(cell, tmp_path):
+    assert words(pages(f"| {cell} |\n|--|\n| {cell} |", tmp_path)[0]).count(cell.replace(" ", "")) == 2
+
+
 def test_users_text_in_a_figure_appears_as_typed(tmp_path):
     style.apply()
     figure = style.figure(1)
