@@ -153,13 +153,9 @@ def _checked(entries: Mapping[str, Entry], case: Case, rtol: float | None) -> di
 
 def _contents(arg: Any) -> Any:
     """Enough of an array or a list to tell whether it has been changed."""
-    return (
-        arg.tobytes()
-        if isinstance(arg, np.ndarray)
-        else list(map(id, arg))
-        if isinstance(arg, list)
-        else None
-    )
+    if isinstance(arg, np.ndarray):
+        return arg.tobytes()
+    return list(map(id, arg)) if isinstance(arg, list) else None
 
 
 def _samples(trial: Trial) -> Iterable[dict[str, Any]]:

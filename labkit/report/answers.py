@@ -12,7 +12,7 @@ from labkit.report import text
 from labkit.report.peers import DENSE_BLAS, DENSE_GEMM
 from labkit.report.problems import FILES
 from labkit.report.text import sentence
-from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, where, winners
+from labkit.report.verdicts import Answer, Gaps, best, closing, effect, gaps, thread_counts, where, winners
 from labkit.runtime import cpu
 from labkit.textbook import gemm
 
@@ -47,7 +47,7 @@ def layouts(result: Comparison) -> Answer:
 
 def transposes(result: Comparison) -> Answer:
     """Q5."""
-    fewest, most = _thread_range(result)
+    fewest, _, most = thread_counts(result)
     serial = result.on(fewest)
     blocking = gaps(serial, best("blocked"), "naive")
     short = f"the best tile is {effect(blocking, 'the naive loop', brief=True)}"
@@ -69,9 +69,7 @@ def transposes(result: Comparison) -> Answer:
 
 def scaling(result: Comparison, kernel: str) -> Answer:
     """Q6 and Q7."""
-    counts = sorted(result.where(kernel=kernel).samples.threads.unique())
-    fewest, most = counts[0], counts[-1]
-    fitting = max(count for count in counts if count <= max(cpu.cores(), fewest))
+    fewest, fitting, most = thread_counts(result.where(kernel=kernel))
     short, full = [], [f"This machine offers {text.counted(cpu.cores(), 'core')}."]
     for count, baseline, verdict in ((fitting, fewest, "Threading"), (most, fitting, "Oversubscribing")):
         if count > baseline:
@@ -86,7 +84,7 @@ def scaling(result: Comparison, kernel: str) -> Answer:
 
 def tiling(result: Comparison) -> Answer:
     """Q8."""
-    fewest, most = _thread_range(result)
+    fewest, _, most = thread_counts(result)
     serial, tiled = result.on(fewest), "tiled Gustavson"
     found = gaps(serial, best(tiled), "Gustavson")
     short = f"Tiling {_verb(found)}: the best tile is {effect(found, 'no tiles', brief=True)}."
@@ -269,8 +267,3 @@ def _verb(found: Gaps) -> str:
 
 def _threads(count: int) -> str:
     return labels.describe("threads", count)
-
-
-def _thread_range(result: Comparison) -> tuple[int, int]:
-    counts = result.where(mark=False).samples.threads
-    return int(counts.min()), int(counts.max())

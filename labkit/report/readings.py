@@ -9,6 +9,7 @@ from labkit.measure.compare import Case
 from labkit.measure.comparison import Comparison
 from labkit.report import sizes, tables, text
 from labkit.report.tables import Table
+from labkit.report.verdicts import thread_counts
 from labkit.report.why import Evidence, modelled
 from labkit.runtime import cpu
 from labkit.textbook import gemm
@@ -42,9 +43,7 @@ def threads(result: Comparison, kernel: str, launches: Comparison, misses: pd.Da
     """Why threads give what they give: the cores, the cost of an empty job, and the traffic past L2."""
     table = result.where(kernel=kernel).summary
     mean, launch = table.set_index(["case", "threads"])["mean"], launches.summary.set_index("threads")["mean"]
-    counts = sorted(launch.index)
-    fewest, most = counts[0], counts[-1]
-    fitting = max(count for count in counts if count <= max(cpu.cores(), fewest))
+    fewest, fitting, most = thread_counts(launches)
     paragraphs = []
     if fitting > fewest:
         speedup, ideal = mean[case, fewest] / mean[case, fitting], fitting / fewest

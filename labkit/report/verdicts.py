@@ -7,6 +7,7 @@ from labkit.measure import labels
 from labkit.measure.comparison import Comparison
 from labkit.measure.verdict import Gap
 from labkit.report import peers, text
+from labkit.runtime import cpu
 
 Pick = str | Callable[[Comparison], str]  # a candidate, or how to choose one in each case
 Gaps = Mapping[str, Gap]  # by case
@@ -20,6 +21,13 @@ class Answer(NamedTuple):
 def best(kernel: str, **settings: Any) -> Pick:
     """Picks the fastest variant of a kernel."""
     return lambda one: one.where(kernel=kernel, **settings).fastest
+
+
+def thread_counts(result: Comparison) -> tuple[int, int, int]:
+    """The contest's fewest threads, the most that fit the cores (or else the fewest), and the most."""
+    counts = sorted(int(count) for count in result.where(mark=False).samples.threads.dropna().unique())
+    fitting = [count for count in counts if count <= cpu.cores()]
+    return counts[0], max(fitting, default=counts[0]), counts[-1]
 
 
 def gaps(result: Comparison, candidate: Pick, baseline: Pick) -> dict[str, Gap]:

@@ -1,6 +1,7 @@
 """What the thread team needs and Python cannot say: atomic words, locks without the GIL, calls by address."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -19,7 +20,8 @@ def _word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
 
 
-def _call_by_name(builder: Any, name: str, result: Any, values: list[Any]) -> Any:
+def call_by_name(builder: Any, name: str, result: Any, values: Sequence[Any]) -> Any:
+    """Emit a call of an LLVM intrinsic or a C function."""
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
@@ -61,9 +63,9 @@ def pause(typing: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if cpu.X86:
-            _call_by_name(builder, "llvm.x86.sse2.pause", VOID, [])
+            call_by_name(builder, "llvm.x86.sse2.pause", VOID, [])
         elif cpu.ARM:
-            _call_by_name(builder, "llvm.aarch64.isb", VOID, [INT(15)])
+            call_by_name(builder, "llvm.aarch64.isb", VOID, [INT(15)])
         return context.get_dummy_value()
 
     return types.void(), emit
@@ -76,7 +78,7 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
     def call(typing: Any, *values: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             words = zip(cgutils.unpack_tuple(builder, args[0]), parameters, strict=True)
-            value = _call_by_name(builder, name, result, [builder.trunc(*word) for word in words])
+            value = call_by_name(builder, name, result, [builder.trunc(*word) for word in words])
             return value if result == WORD else WORD(0)
 
         return types.int64(types.StarArgTuple.from_types([types.int64] * len(values))), emit
@@ -90,9 +92,9 @@ def clock(typing: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if sys.version_info < (3, 13):
-            return _call_by_name(builder, "_PyTime_GetPerfCounter", WORD, [])
+            return call_by_name(builder, "_PyTime_GetPerfCounter", WORD, [])
         now = cgutils.alloca_once(builder, WORD)
-        _call_by_name(builder, "PyTime_PerfCounterRaw", INT, [now])
+        call_by_name(builder, "PyTime_PerfCounterRaw", INT, [now])
         return builder.load(now)
 
     return types.int64(), emit

@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from labkit.runtime.native import call_by_name
+
 INT = ir.IntType(32)
 CONTRACT = ["contract"]  # lets a multiply and an add fuse
 
@@ -89,8 +91,7 @@ class Emitter:
 
     def llvm(self, name: str, result: Any, *values: Any) -> Any:
         """Call one of LLVM's intrinsics, whose overloads are told apart by `name`."""
-        signature = ir.FunctionType(result, [value.type for value in values])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), values)
+        return call_by_name(self.builder, name, result, values)
 
     def convert(self, row: Any, source: Any, target: Any) -> Any:
         """Convert each lane between two Numba number types, as C would."""
