@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -29,11 +30,10 @@ FLAGS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-LAYERS = ("runtime", "inputs", "textbook", "tuned", "measure")  # each imports only from those before it
+PACKAGE = Path(__file__).parents[1]
+IMPORT = re.compile(r"from labkit([\w.]*) import (\([^)]*\)|.*)")
 
-if hasattr(
-    os, "register_at_fork"
-):  # a child forked in the middle of a compilation would wait for it for ever
+if hasattr(os, "register_at_fork"):  # a child forked during a compilation would wait for it for ever
     _lock = global_compiler_lock
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -66,15 +66,15 @@ def _typeof_constant(value: Constant, context: Any) -> types.Type:
 def compile_with(function: Any, **options: Any) -> Kernel:
     """`numba.njit` with exactly these options, cached on disk if all of the code is the package's."""
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
-    callees = [value.py_func for value in captured if is_jitted(value)]
     if captured:  # Numba names symbols and cache files after the function: closures must not share a name
         labels = [_label(value) for value in captured]
         function.__qualname__ += "_" + hashlib.sha256(repr(labels).encode()).hexdigest()[:12]
     compiled = numba.njit(**options)(function)
-    layers = [f.__module__.removeprefix("labkit.").partition(".")[0] for f in (function, *callees)]
-    if all(f.__module__.startswith("labkit.") for f in (function, *callees)):
+    callees = (getattr(value, "modules", {value.__module__}) for value in captured if is_jitted(value))
+    compiled.modules = frozenset({function.__module__}).union(*callees)
+    if all(module.startswith("labkit.") for module in compiled.modules):
         with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process instead
-            compiled._cache = _SourcesCache(function, max(layers, key=LAYERS.index))
+            compiled._cache = _SourcesCache(function, compiled.modules)
     return compiled
 
 
@@ -85,9 +85,9 @@ def _label(value: Any) -> str:
 class _SourcesCache(FunctionCache):
     """Numba's cache, in a subfolder named after all that shapes the code; its own watches only one file."""
 
-    def __init__(self, function: Any, layer: str) -> None:
+    def __init__(self, function: Any, modules: frozenset[str]) -> None:
         super().__init__(function)
-        self._folder = Path(self._cache_path) / _digest(layer)
+        self._folder = Path(self._cache_path) / _digest(modules)
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         """Numba would first import all that compiling needs, SciPy included. To run, its allocator will do."""
@@ -109,11 +109,25 @@ class _SourcesCache(FunctionCache):
 
 
 @cache
-def _digest(layer: str) -> str:
-    """A digest of the sources in `layer` and those before it, and of the settings that reach the compiler."""
-    position = LAYERS.index(layer)
+def _digest(modules: frozenset[str]) -> str:
+    """A digest of the runtime, these modules, all that they import, and the settings that reach the compiler."""
+    names = {module.removeprefix("labkit") for module in modules}
+    found: set[str] = set()
+    while names:
+        found |= names
+        names = {imported for name in names for imported in _source(name)[1]} - found
+    found |= {f".runtime.{file.stem}" for file in (PACKAGE / "runtime").glob("*.py")}
     settings = cpu.SIMD, cpu.caches(), config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.BOUNDSCHECK
-    digest = hashlib.sha256((_digest(LAYERS[position - 1]) if position else repr(settings)).encode())
-    for source in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    sources = "".join(_source(name)[0] for name in sorted(found))
+    return hashlib.sha256(f"{settings}{sources}".encode()).hexdigest()[:16]
+
+
+@cache
+def _source(name: str) -> tuple[str, list[str]]:
+    """The text of a module such as ".tuned.gemm", if it is one, and every name that it imports from labkit."""
+    file = PACKAGE / f"{name[1:].replace('.', '/')}.py"
+    text = file.read_text("utf-8") if file.is_file() else ""
+    imported = []
+    for module, names in IMPORT.findall(text):
+        imported += [module, *(f"{module}.{inner}" for inner in re.findall(r"\b[a-z_]\w*", names))]
+    return text, imported
