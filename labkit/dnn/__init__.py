@@ -1,0 +1,12 @@
+"""Deep-learning primitives in the manner of MKL-DNN, on labkit's register tile and thread team."""
+
+from labkit.dnn.core.attr import Attr, PostEltwise, PostSum
+from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.core.engine import Engine
+from labkit.dnn.core.memory import Memory
+from labkit.dnn.core.operation import Unsupported
+from labkit.dnn.core.plan import PrimitiveDesc
+from labkit.dnn.core.primitive import Primitive, primitive_at
+from labkit.dnn.core.stream import Stream
+from labkit.dnn.core.verbose import set_verbose, verbose_log
+from labkit.dnn.data.reorder import Reorder

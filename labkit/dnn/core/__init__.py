@@ -1,0 +1,1 @@
+"""The programming model: descriptors, memory, primitives and streams."""

@@ -1,0 +1,1 @@
+"""Primitives that move data: reorder, sum, concat and shuffle."""

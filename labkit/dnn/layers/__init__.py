@@ -1,0 +1,1 @@
+"""The layers between convolutions: elementwise functions, softmax, pooling and normalisation."""
