@@ -20,8 +20,13 @@ from benchmarks.race import Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
 
-SUITES = {suite.name: suite for module in (dense, sparse, images) for suite in module.SUITES}
-PACKAGES = "numba", "numpy", "scipy", "torch", "opencv-python-headless"
+MODULES = [
+    dense,
+    sparse,
+    images,
+]
+SUITES = {suite.name: suite for module in MODULES for suite in module.SUITES}
+PACKAGES = "numba", "numpy", "scipy", "torch", "onnxruntime", "opencv-python-headless"
 RACE = "{case:48} {threads:2} threads {seconds:9.2e} s {ceiling:5.0%} of ceiling {ratio:6.2f}× {peer}"
 AT_CEILING = 0.9
 
@@ -33,7 +38,11 @@ def main() -> None:
         "names", nargs="*", help=f"what to run, or how its name starts (default: all): {', '.join(names)}"
     )
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000), help="draws the shapes")
-    parser.add_argument("--inputs", type=Path, metavar="FOLDER", help="real matrices (.mtx) and photographs")
+    parser.add_argument(
+        "--inputs", type=Path, metavar="FOLDER", help="real matrices, photographs and layer sizes"
+    )
+    parser.add_argument("--threads", type=int, help="only this thread count (default: 1 and all cores)")
+    parser.add_argument("--cases", default="", metavar="TEXT", help="only the cases whose names contain it")
     options = parser.parse_args()
     if unknown := [start for start in options.names if not any(name.startswith(start) for name in names)]:
         parser.error(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(names)}")
@@ -43,7 +52,8 @@ def main() -> None:
 
     chosen = [name for name in names if name.startswith(tuple(options.names) or "")]
     print(machine(options.seed), end="\n\n", flush=True)
-    results = {name: run(SUITES[name], options.seed, options.inputs) for name in chosen if name in SUITES}
+    results = {name: run(SUITES[name], options) for name in chosen if name in SUITES}
+    results = {name: races for name, races in results.items() if len(races)}
     show(row for name, races in results.items() for row in summary(SUITES[name], races))
     show(row for name, races in results.items() for row in asides(SUITES[name], races))
     for name in chosen:
@@ -62,11 +72,12 @@ def machine(seed: int) -> str:
     )
 
 
-def run(suite: Suite, seed: int, folder: Path | None) -> pd.DataFrame:
+def run(suite: Suite, options: argparse.Namespace) -> pd.DataFrame:
     """Every race of a suite. Its shapes depend on the seed alone, and not on what else is run."""
-    races = []
-    for problem in suite.problems(np.random.default_rng([seed, zlib.crc32(suite.name.encode())]), folder):
-        for threads in sorted({1, cpu.cores()}):
+    races, rng = [], np.random.default_rng([options.seed, zlib.crc32(suite.name.encode())])
+    counts = [options.threads] if options.threads else sorted({1, cpu.cores()})
+    for problem in suite.problems(rng, options.inputs):
+        for threads in counts if options.cases in problem.name else ():
             races.append(race(problem, threads))
             print(f"{suite.name:14}", RACE.format(**races[-1]), file=sys.stderr)
     return pd.DataFrame(races)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,23 +11,38 @@ import torch
 
 import labkit as lk
 from labkit.measure import ceilings
+from labkit.measure.check import check
 
 OURS = "labkit"
 REPEATS, BUDGET = 7, 0.4  # samples of each candidate, if they fit in so many seconds
+
+
+class Ready(NamedTuple):
+    """A call to time, and how to read what it returns as an array, which is not timed."""
+
+    call: Callable[[], Any]
+    read: Callable[[Any], Any] = np.asarray
+
+
+class Prepared(NamedTuple):
+    """A contestant that is built for a thread count, with its weights packed and its data in its own layout."""
+
+    build: Callable[[int], Ready]
 
 
 @dataclass(frozen=True)
 class Problem:
     """One race. `ours(*args, threads=...)` runs against each of `peers(*args)`, on as many threads.
 
-    A peer may be an `lk.Candidate`, whose untimed `setup` converts the arguments to its own types. Those in
-    `shown` are timed too, but are no peers. The ceiling is the time that the machine needs for `operations`
-    in the format `number`, or to read and write `traffic` bytes, whichever is longer.
+    A peer may be an `lk.Candidate`, whose untimed `setup` converts the arguments to its own types. Or else all
+    are `Prepared`, and there are no `args`. Those in `shown` are timed too, but are no peers. The ceiling is
+    the time that the machine needs for `operations` in the format `number`, or to read and write `traffic`
+    bytes, whichever is longer.
     """
 
     name: str
     args: tuple[Any, ...]
-    ours: Callable[..., Any]
+    ours: Callable[..., Any] | Prepared
     peers: Mapping[str, Any]
     expect: Any  # an array, or a function that accepts a result
     traffic: tuple[int, int]
@@ -53,16 +68,13 @@ def race(problem: Problem, threads: int) -> dict[str, Any]:
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
     contest, marks = (
-        {
-            name: (f if isinstance(f, lk.Candidate) else lk.Candidate(f)).varied(threads=threads)
-            for name, f in group.items()
-        }
+        {name: _candidate(problem, name, entry, threads) for name, entry in group.items()}
         for group in ({OURS: problem.ours, **problem.peers}, problem.shown)
     )
     result = lk.compare(
         contest,
         *problem.args,
-        expect=problem.expect,
+        expect=(lambda _: True) if isinstance(problem.ours, Prepared) else problem.expect,
         rtol=problem.rtol,
         marks=marks,
         repeats=REPEATS,
@@ -83,6 +95,15 @@ def race(problem: Problem, threads: int) -> dict[str, Any]:
         "ceiling": least / seconds[OURS],
         "shown": ratios[list(problem.shown)].to_dict(),
     }
+
+
+def _candidate(problem: Problem, name: str, entry: Any, threads: int) -> Any:
+    """What `compare` takes. A prepared entry is checked here, since only it can read its result."""
+    if isinstance(entry, Prepared):
+        call, read = entry.build(threads)
+        check(f"{name} on {problem.name}", read(call()), problem.expect, problem.rtol)
+        entry = call
+    return (entry if isinstance(entry, lk.Candidate) else lk.Candidate(entry)).varied(threads=threads)
 
 
 def between(rng: np.random.Generator, low: int, high: int) -> int:
