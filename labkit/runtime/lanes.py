@@ -1,15 +1,15 @@
-"""What images ask of the register tile: filter taps, and choices made lane by lane.
+"""What images and layers ask of the register tile: filter taps, and arithmetic and choices lane by lane.
 
 A comparison gives a mask, which is a tile of booleans. Memory is addressed as in `tile`.
 """
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from labkit.runtime import cpu
 from labkit.runtime.tile import INT, Emitter, Tile, define, emits
@@ -80,7 +80,7 @@ def _function(name: str) -> Any:
 
     @intrinsic
     def apply(typing: Any, tile: Any) -> Any:
-        function = f"llvm.{name}.v{tile.cols}f{tile.dtype.bitwidth}"
+        function = f"llvm.{name}.v{tile.lanes}f{tile.dtype.bitwidth}"
         return tile(tile), emits(lambda e, x: e.tile(e.llvm(function, row.type, row) for row in e.rows(x)))
 
     return apply
@@ -89,27 +89,144 @@ def _function(name: str) -> Any:
 sqrt, absolute = _function("sqrt"), _function("fabs")
 define(operator.truediv, lambda e, x, y: e.builder.fdiv(x, y))
 define(operator.and_, lambda e, x, y: e.builder.and_(x, y))
+define(operator.or_, lambda e, x, y: e.builder.or_(x, y))
+define(operator.lshift, lambda e, x, y: e.builder.shl(x, y))
+define(operator.rshift, lambda e, x, y: e.builder.ashr(x, y))
+
+
+def _operand(tile: Tile, other: Any) -> Any:
+    """The type in which `other` meets a tile: the tile's own, or that of one lane."""
+    return tile if isinstance(other, Tile) else tile.dtype
+
+
+def _vectors(e: Emitter, tile: Tile, operand: Any) -> list[Any]:
+    """The vectors of a tile, or of one filled with a number."""
+    if isinstance(operand.type, ir.ArrayType):
+        return e.rows(operand)
+    return [e.splat(operand, tile.lanes)] * (tile.rows * tile.pieces)
+
+
+def _reflect(python_operator: Any, instruction: str) -> None:
+    """Let a number stand to the left of a tile of floats."""
+
+    @type_callable(python_operator)
+    def signatures(typing: Any) -> Any:
+        return lambda x, y: y(y.dtype, y) if isinstance(x, types.Number) and isinstance(y, Tile) else None
+
+    @lower_builtin(python_operator, types.Float, Tile)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        e, tile = Emitter(context, builder), signature.return_type
+        pairs = zip(*(_vectors(e, tile, value) for value in values), strict=True)
+        return e.tile(e.arithmetic(instruction, *pair) for pair in pairs)
+
+
+def _holds(e: Emitter, tile: Tile, symbol: str, x: Any, y: Any) -> Any:
+    if isinstance(tile.dtype, types.Float):
+        return (e.builder.fcmp_unordered if symbol == "!=" else e.builder.fcmp_ordered)(symbol, x, y)
+    return (e.builder.icmp_signed if tile.dtype.signed else e.builder.icmp_unsigned)(symbol, x, y)
+
+
+def _choose(e: Emitter, tile: Tile, symbol: str, x: Any, y: Any) -> Any:
+    return e.builder.select(_holds(e, tile, symbol, y, x), y, x)
+
+
+def _compare(python_operator: Any, symbol: str) -> None:
+    """Let a tile be compared with a tile or a number. As in Python, only != is true of NaN."""
+
+    @type_callable(python_operator)
+    def signatures(typing: Any) -> Any:
+        return lambda x, y: (
+            Tile(types.boolean, x.rows, x.cols)(x, _operand(x, y)) if isinstance(x, Tile) else None
+        )
+
+    @lower_builtin(python_operator, Tile, types.Number)
+    @lower_builtin(python_operator, Tile, Tile)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        e, tile = Emitter(context, builder), signature.args[0]
+        pairs = zip(*(_vectors(e, tile, value) for value in values), strict=True)
+        return e.tile(_holds(e, tile, symbol, *pair) for pair in pairs)
+
+
+_reflect(operator.sub, "sub")
+_reflect(operator.truediv, "div")
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _compare(getattr(operator, _name), _symbol)
 
 
 @intrinsic
-def at_least(typing: Any, x: Any, y: Any) -> Any:
-    """The mask of x >= y, for tiles of floats; false where either is NaN."""
-
-    def body(e: Emitter, left: Any, right: Any) -> Any:
-        pairs = zip(e.rows(left), e.rows(right), strict=True)
-        return e.tile(e.builder.fcmp_ordered(">=", *pair) for pair in pairs)
-
-    return Tile(types.boolean, x.rows, x.cols)(x, x), emits(body)
+def filled(typing: Any, like: Any, number: Any) -> Any:
+    """A tile of the type of `like`, with one number in every lane."""
+    return like(like, like.dtype), emits(lambda e, _, value: e.tile(_vectors(e, like, value)))
 
 
 @intrinsic
 def where(typing: Any, mask: Any, x: Any, y: Any) -> Any:
-    """x in the lanes where the mask is true, and y in the others."""
+    """x in the lanes where the mask is true, and y in the others. One of the two may be a number."""
+    tile = x if isinstance(x, Tile) else y
 
-    def body(e: Emitter, *tiles: Any) -> Any:
-        return e.tile(e.builder.select(*rows) for rows in zip(*map(e.rows, tiles), strict=True))
+    def body(e: Emitter, *values: Any) -> Any:
+        choices = zip(*(_vectors(e, tile, value) for value in values), strict=True)
+        return e.tile(e.builder.select(*choice) for choice in choices)
 
-    return x(mask, x, x), emits(body)
+    return tile(mask, _operand(tile, x), _operand(tile, y)), emits(body)
+
+
+def _extreme(symbol: str) -> Any:
+    """An intrinsic that takes y where `y symbol x`, and else x: one instruction on x86."""
+
+    @intrinsic
+    def choose(typing: Any, x: Any, y: Any) -> Any:
+        def body(e: Emitter, *values: Any) -> Any:
+            pairs = zip(*(_vectors(e, x, value) for value in values), strict=True)
+            return e.tile(_choose(e, x, symbol, *pair) for pair in pairs)
+
+        return x(x, _operand(x, y)), emits(body)
+
+    return choose
+
+
+# Of a tile and a tile or number. A NaN on the left is kept, and one on the right is ignored.
+maximum, minimum = _extreme(">"), _extreme("<")
+
+
+@intrinsic
+def reinterpreted(typing: Any, tile: Any, like: Any) -> Any:
+    """The same bits, as a tile of another number type of the same width."""
+
+    def body(e: Emitter, value: Any, _: Any) -> Any:
+        return e.tile(e.builder.bitcast(row, e.vector_type(like.dtype, tile.lanes)) for row in e.rows(value))
+
+    return Tile(like.dtype, tile.rows, tile.cols)(tile, like), emits(body)
+
+
+@intrinsic
+def unzipped(typing: Any, left: Any, right: Any) -> Any:
+    """The even lanes and the odd lanes of two tiles set side by side, whose width is a power of two."""
+
+    def body(e: Emitter, x: Any, y: Any) -> Any:
+        pairs, lanes = list(zip(e.rows(x), e.rows(y), strict=True)), range(2 * left.cols)
+        return e.tile(e.tile(e.shuffle(*pair, lanes[first::2]) for pair in pairs) for first in (0, 1))
+
+    return types.UniTuple(left, 2)(left, left), emits(body)
+
+
+@intrinsic
+def largest(typing: Any, tile: Any) -> Any:
+    """The largest lane of a tile that holds no NaN."""
+    return tile.dtype(tile), emits(lambda e, x: _across(e, x, partial(_choose, e, tile, ">")))
+
+
+@intrinsic
+def total(typing: Any, tile: Any) -> Any:
+    """The sum of all of a tile's lanes."""
+    return tile.dtype(tile), emits(lambda e, x: _across(e, x, partial(e.arithmetic, "add")))
+
+
+def _across(e: Emitter, tile: Any, combine: Any) -> Any:
+    vector = reduce(combine, e.rows(tile))
+    while half := vector.type.count // 2:
+        vector = combine(*(e.shuffle(vector, vector, range(first, first + half)) for first in (0, half)))
+    return e.builder.extract_element(vector, INT(0))
 
 
 @intrinsic

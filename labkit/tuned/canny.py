@@ -125,7 +125,7 @@ def _gradients(above: Pointer, level: Pointer, below: Pointer, cols: int, out: P
         falling, rising = se - nw, ne - sw
         gx, gy = falling + rising + (e - w) * 2, falling - rising + (s - n) * 2
         strength, noise = lanes.sqrt(gx * gx + gy * gy), lanes.absolute(x) * ROUNDING
-        tile.store(lanes.where(lanes.at_least(noise, strength), zero, strength), out, j, 0)
+        tile.store(lanes.where(noise >= strength, zero, strength), out, j, 0)
         tile.store(gx, out, apart + j, 0)
         tile.store(gy, out, 2 * apart + j, 0)
 
@@ -139,20 +139,20 @@ def _mark(
     zero, word = lanes.registers(ring, 1, 1), tile.zeros(ring, 1, WORD)
     for first in range(0, cols, WORD):
         strengths = tile.load(word, level, first + 1, 0)
-        steep, crests = lanes.bits(lanes.at_least(strengths, word + low)), np.uint64(0)
+        steep, crests = lanes.bits(strengths >= word + low), np.uint64(0)
         if not steep:
             continue
         for j in range(first, first + WORD, LANES):
             (nw, n, ne), (w, strength, e), (sw, s, se) = _three(above, j), _three(level, j), _three(below, j)
             gx, gy = _three(level + 3 * pitch, j)[1], _three(level + 6 * pitch, j)[1]
             run, rise = lanes.absolute(gx), lanes.absolute(gy)
-            flat, falling = lanes.at_least(run, rise), lanes.at_least(gx * gy, zero)
+            flat, falling = run >= rise, gx * gy >= zero
             slant = lanes.where(flat, rise, run) / lanes.where(flat, run, rise)
             ahead = lanes.where(flat, lanes.where(falling, e, w), s)
             behind = lanes.where(flat, lanes.where(falling, w, e), n)
             ahead = ahead + slant * (lanes.where(falling, se, sw) - ahead)
             behind = behind + slant * (lanes.where(falling, nw, ne) - behind)
-            crest = lanes.at_least(strength, ahead) & lanes.at_least(strength, behind)
+            crest = (strength >= ahead) & (strength >= behind)
             crests |= lanes.bits(crest) << np.uint64(j - first)
-        strong = lanes.bits(lanes.at_least(strengths, word + high))
+        strong = lanes.bits(strengths >= word + high)
         weak[first // WORD], edges[first // WORD] = crests & steep & ~strong, crests & steep & strong
