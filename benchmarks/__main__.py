@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, images, sparse
-from benchmarks.race import Suite, race
+from benchmarks import costs, dense, dnn_conv, images, sparse
+from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
 
@@ -24,10 +24,10 @@ MODULES = [
     dense,
     sparse,
     images,
+    dnn_conv,
 ]
 SUITES = {suite.name: suite for module in MODULES for suite in module.SUITES}
 PACKAGES = "numba", "numpy", "scipy", "torch", "onnxruntime", "opencv-python-headless"
-RACE = "{case:48} {threads:2} threads {seconds:9.2e} s {ceiling:5.0%} of ceiling {ratio:6.2f}× {peer}"
 AT_CEILING = 0.9
 
 
@@ -48,7 +48,7 @@ def main() -> None:
         parser.error(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(names)}")
     if options.inputs and not options.inputs.is_dir():
         parser.error(f"--inputs: {options.inputs} is not a folder")
-    warnings.filterwarnings("ignore", "Sparse .*(beta|invariant)")  # PyTorch's
+    warnings.filterwarnings("ignore", "Sparse .*(beta|invariant)|torch.quantize_per_tensor")  # PyTorch's
 
     chosen = [name for name in names if name.startswith(tuple(options.names) or "")]
     print(machine(options.seed), end="\n\n", flush=True)

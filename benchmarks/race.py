@@ -15,6 +15,7 @@ from labkit.measure.check import check
 
 OURS = "labkit"
 REPEATS, BUDGET = 7, 0.4  # samples of each candidate, if they fit in so many seconds
+RACE = "{case:48} {threads:2} threads {seconds:9.2e} s {ceiling:5.0%} of ceiling {ratio:6.2f}× {peer}"
 
 
 class Ready(NamedTuple):
