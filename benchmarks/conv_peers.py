@@ -163,7 +163,9 @@ def onnx_runtime(layer: Layer, x: Array, w: Array, b: Array, scale: float | None
     attributes["pads"] = layer.each("left") + right
     if scale:
         constants |= {"1": np.float32(1), "u0": np.uint8(0), "s0": np.int8(0), "step": np.float32(1 / scale)}
-        node = helper.make_node("QLinearConv", "x 1 u0 w 1 s0 step u0 b".split(), ["y"], **attributes)
+        node = helper.make_node(
+            "QLinearConv", ["x", "1", "u0", "w", "1", "s0", "step", "u0", "b"], ["y"], **attributes
+        )
     elif layer.axes:
         node = helper.make_node("Conv" + "Transpose" * layer.transposed, "xwb", ["y"], **attributes)
     else:
