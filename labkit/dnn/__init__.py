@@ -1,5 +1,6 @@
 """Deep-learning primitives in the manner of MKL-DNN, on labkit's register tile and thread team."""
 
+from labkit.dnn.conv.operations import Convolution, Deconvolution, InnerProduct
 from labkit.dnn.core.attr import Attr, PostEltwise, PostSum
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.engine import Engine

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from labkit.runtime import cpu
-from labkit.runtime.tile import Emitter, Tile, emits
+from labkit.runtime.tile import Emitter, Tile, emits, spacing
 
 HAS_PAIRS = cpu.X86  # whether `rank2` is faster than two `rank1`
 HAS_QUADS = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cpu.FEATURES  # `rank4` exists
@@ -23,7 +23,7 @@ def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], A
             factors = zip(itertools.product(scales, e.rows(vector)), e.rows(total), strict=True)
             return e.tile(multiply_add(e, s, x, t) for (s, x), t in factors)
 
-        return acc(acc, a, types.intp, types.intp, row), emits(body)
+        return acc(acc, a, types.intp, spacing(step), row), emits(body)
 
     update.__name__ = name  # the compile cache tells closures apart by the names of what they capture
     return intrinsic(update)

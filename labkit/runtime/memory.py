@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from labkit.runtime.jit import Array
-from labkit.runtime.tile import INT, Emitter, emits
+from labkit.runtime.tile import INT, Emitter, emits, spacing
 
 Pointer: TypeAlias = Any
 
@@ -88,6 +89,17 @@ def recast(typing: Any, memory: Any, like: Any) -> Any:
 
 
 @intrinsic
+def room(typing: Any, like: Any) -> Any:
+    """A pointer to room on the stack for a tile of this type, valid until the function that asks returns."""
+
+    def body(e: Emitter, _: Any) -> Any:
+        element = e.context.get_data_type(like.dtype)
+        return cgutils.alloca_once(e.builder, element, like.rows * like.cols)
+
+    return types.CPointer(like.dtype)(like), emits(body)
+
+
+@intrinsic
 def prefetch(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
     """Start fetching the cache lines that `tile.load` would read. Any address is harmless."""
 
@@ -97,7 +109,7 @@ def prefetch(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
                 line = e.builder.bitcast(e.builder.gep(row, [INT(j)]), ir.IntType(8).as_pointer())
                 e.llvm("llvm.prefetch.p0", ir.VoidType(), line, INT(0), INT(3), INT(1))  # read, keep, data
 
-    return types.void(like, memory, types.intp, types.intp), emits(body)
+    return types.void(like, memory, types.intp, spacing(step)), emits(body)
 
 
 @type_callable(operator.add)

@@ -1,8 +1,8 @@
 """The register tile: a Numba value that holds a small block of numbers in SIMD registers.
 
 A tile is `rows` rows of `cols` numbers, and is immutable: every operation returns a new one. Memory is an
-array or a pointer, addressed in elements from its first: row i of a tile lies at `at + i * step`.
-Nothing here checks bounds.
+array or a pointer, addressed in elements from its first: row i of a tile lies at `at + i * step`, or, if
+`step` is a pointer to offsets, at `at + step[i]`. Nothing here checks bounds.
 """
 
 import operator
@@ -59,6 +59,9 @@ class Emitter:
         if isinstance(kind, types.Array):
             memory = self.context.make_array(kind)(self.context, self.builder, memory).data
         first = self.builder.gep(memory, [at])
+        if isinstance(step.type, ir.PointerType):
+            offsets = (self.builder.load(self.builder.gep(step, [INT(i)])) for i in range(count))
+            return [self.builder.gep(first, [offset]) for offset in offsets]
         return [self.builder.gep(first, [self.builder.mul(step, step.type(i))]) for i in range(count)]
 
     def load(self, address: Any, vector: Any) -> Any:
@@ -127,6 +130,11 @@ def emits(body: Callable[..., Any]) -> Callable[..., Any]:
         return context.get_dummy_value() if signature.return_type == types.void else result
 
     return generate
+
+
+def spacing(step: Any) -> Any:
+    """The Numba type that an intrinsic takes its `step` in."""
+    return step if isinstance(step, types.CPointer) else types.intp
 
 
 def _suffix(dtype: Any, lanes: int) -> str:
@@ -200,7 +208,7 @@ def load(typing: Any, like: Any, memory: Any, at: Any, step: Any) -> Any:
     def body(e: Emitter, _: Any, data: Any, at: Any, step: Any) -> Any:
         return _read(e, like, memory, e.addresses(memory, data, at, step, like.rows))
 
-    return like(like, memory, types.intp, types.intp), emits(body)
+    return like(like, memory, types.intp, spacing(step)), emits(body)
 
 
 @intrinsic
@@ -210,7 +218,7 @@ def store(typing: Any, tile: Any, memory: Any, at: Any, step: Any) -> Any:
     def body(e: Emitter, value: Any, data: Any, at: Any, step: Any) -> None:
         _write(e, tile, value, memory, e.addresses(memory, data, at, step, tile.rows))
 
-    return types.void(tile, memory, types.intp, types.intp), emits(body)
+    return types.void(tile, memory, types.intp, spacing(step)), emits(body)
 
 
 @intrinsic
@@ -226,7 +234,7 @@ def load_part(typing: Any, like: Any, memory: Any, at: Any, step: Any, rows: Any
         _in_corner(e, like, e.addresses(memory, data, at, step, like.rows), rows, cols, read)
         return e.builder.load(slot)
 
-    return like(like, memory, *[types.intp] * 4), emits(body)
+    return like(like, memory, types.intp, spacing(step), types.intp, types.intp), emits(body)
 
 
 @intrinsic
@@ -237,7 +245,7 @@ def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: An
         addresses = e.addresses(memory, data, at, step, tile.rows)
         _in_corner(e, tile, addresses, rows, cols, partial(_write, e, tile, value, memory))
 
-    return types.void(tile, memory, *[types.intp] * 4), emits(body)
+    return types.void(tile, memory, types.intp, spacing(step), types.intp, types.intp), emits(body)
 
 
 def define(python_operator: Any, lanewise: Callable[[Emitter, Any, Any], Any]) -> None:
