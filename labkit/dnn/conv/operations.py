@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.conv.direct import direct
+from labkit.dnn.conv.gradient import backward_weights
 from labkit.dnn.conv.problem import Geometry, Weighted
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.checks import checked, one_of, whole_numbers
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.operation import Implementation, Unsupported
 from labkit.dnn.core.window import Axis, Window, paddings, per_axis
-
-
-def backward_weights(op: Weighted, threads: int) -> Implementation:
-    raise Unsupported("weight gradients are not implemented")
 
 
 def winograd(op: Weighted, threads: int, attr: Attr) -> Implementation | str:
