@@ -11,3 +11,4 @@ from labkit.dnn.core.primitive import Primitive, primitive_at
 from labkit.dnn.core.stream import Stream
 from labkit.dnn.core.verbose import set_verbose, verbose_log
 from labkit.dnn.data.reorder import Reorder
+from labkit.dnn.rnn.operation import RNN

@@ -1,0 +1,174 @@
+"""The forward and backward passes over a stack of layers, in float32.
+
+Each direction is a stack of its own. All that does not depend on the step before is one product over all
+steps: the input's projection, and the gradients of the input and the weights.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.rnn.cells import C, Cell, H
+from labkit.dnn.rnn.products import BLOCK, NR, WORD, multiplier
+from labkit.dnn.rnn.sweep import sweeper
+from labkit.dnn.rnn.tape import STATES, Sizes, Tape, put_states, take_states
+from labkit.runtime.jit import Array, Matrix, Span
+from labkit.runtime.team import Team
+
+
+@dataclass
+class Pass:
+    """What the passes share. `descs` describes the arguments, in the formats that the kernels take."""
+
+    cell: Cell
+    sizes: Sizes
+    direction: str
+    prop: str
+    descs: Mapping[str, MemoryDesc]
+
+    @cached_property
+    def spare(self) -> tuple[int, ...]:
+        """The shape of the tapes in scratch memory."""
+        return self.sizes.tapes(0 if self.prop == "training" else min(self.sizes.layers, 2), self.cell.slots)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return math.prod(self.spare) * WORD
+
+    def prepare(self) -> Self:
+        self.shapes = {name: [part.size for part in desc.parts] for name, desc in self.descs.items()}
+        self.multiply = multiplier(self.cell.form)
+        self.sweep = sweeper(self.cell, self.prop == "backward")
+        self.gates = slice(1, 1 + self.cell.gates)
+        return self
+
+    def arrays(self, buffers: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: np.ndarray(self.shapes[name], data.dtype, data) for name, data in buffers.items()}
+
+    def tape(self, tapes: Array, layer: int, d: int) -> Tape:
+        """A layer's tape. Where only two are kept, the layers take turns on them."""
+        return Tape(tapes[layer % len(tapes), d], self.sizes.batch, d == 1 or self.direction == "right2left")
+
+    def half(self, layer: Array, d: int) -> Matrix:
+        """A direction's part of dst_layer or its gradient, with a row for each step and sequence."""
+        hidden = self.sizes.hidden
+        start = d * hidden if self.direction == "bidirectional_concat" else 0
+        return flat(layer)[:, start : start + hidden]
+
+
+def flat(layer: Array) -> Matrix:
+    return layer.reshape(-1, layer.shape[-1])
+
+
+class Forward(Pass):
+    """Inference, on tapes in scratch memory; or training, on tapes in the workspace."""
+
+    def __call__(self, team: Team, scratch: Array, **buffers: Array) -> None:
+        given, sizes, tops = self.arrays(buffers), self.sizes, []
+        tapes = given["workspace"] if "workspace" in given else np.ndarray(self.spare, np.float32, scratch)
+        source, columns = self.source(given["src_layer"], scratch), sizes.hidden + -sizes.hidden % NR
+        for d in range(sizes.directions):
+            x = source
+            for layer in range(sizes.layers):
+                tape = self.tape(tapes, layer, d)
+                self.start(tape.initial, given["src_iter"][layer, d] if "src_iter" in given else None)
+                gates = tape.after[:, self.gates, :columns].view(self.cell.form.word)
+                self.multiply(team, x, given["weights_layer"][layer, d], gates, False)
+                constants = self.constants(given, layer, d)
+                self.sweep(team, tape.steps, constants, given["weights_iter"][layer, d], sizes.hidden)
+                if "dst_iter" in given:
+                    self.finish(tape.final, given["dst_iter"][layer, d])
+                x = self.operand(tape.after)
+            tops.append(tape.after[:, H, : sizes.hidden])
+        self.merge(tops, given["dst_layer"])
+
+    def source(self, src_layer: Array, scratch: Array) -> Matrix:
+        """The first layer's input, as the left side of a product."""
+        return flat(src_layer)
+
+    def operand(self, rows: Array) -> Matrix:
+        """Likewise, a later layer's."""
+        return rows[:, H, : self.sizes.hidden]
+
+    def constants(self, given: Mapping[str, Array], layer: int, d: int) -> Matrix:
+        """What the cell's formulas take beside the tape: each slot's bias."""
+        constants = np.zeros((self.cell.slots, self.sizes.slot), np.float32)
+        if "bias" in given:
+            constants[1 : 1 + self.cell.biases, : self.sizes.hidden] = given["bias"][layer, d]
+        return constants
+
+    def start(self, initial: Array, states: Array | None) -> None:
+        put_states(initial, states)
+
+    def finish(self, final: Array, states: Array) -> None:
+        take_states(final, states)
+
+    def merge(self, tops: list[Matrix], dst_layer: Array) -> None:
+        if self.direction == "bidirectional_sum":
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add(tops[0], tops[1], out=flat(dst_layer))
+        else:
+            for d, top in enumerate(tops):
+                self.half(dst_layer, d)[...] = top
+
+
+class Backward(Pass):
+    """Backward through time. The gradients go on tapes in scratch memory, so the workspace is only read."""
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def __call__(self, team: Team, scratch: Array, **buffers: Array) -> None:
+        given, diffs, hidden = (
+            self.arrays(buffers),
+            np.ndarray(self.spare, np.float32, scratch),
+            self.sizes.hidden,
+        )
+        for d in range(self.sizes.directions):
+            diff = self.tape(diffs, self.sizes.layers - 1, d)
+            diff.after[:, H, :hidden] = self.half(given["diff_dst_layer"], d)
+            for layer in reversed(range(self.sizes.layers)):
+                tape, below = self.tape(given["workspace"], layer, d), self.tape(diffs, layer - 1, d)
+                self.through_time(team, given, (layer, d), tape, diff)
+                x, dx = flat(given["src_layer"]), flat(given["diff_src_layer"])
+                if layer:
+                    x = self.tape(given["workspace"], layer - 1, d).after[:, H, :hidden]
+                    dx = below.after[:, H, :hidden]
+                for gate, weights in enumerate(given["weights_layer"][layer, d]):
+                    add = gate > 0 or (d > 0 and layer == 0)
+                    self.multiply(team, diff.after[:, 1 + gate, :hidden], weights[None], dx[:, None], add)
+                self.to_weights(team, given, (layer, d), x, tape, diff)
+                diff = below
+
+    def through_time(self, team: Team, given: Mapping[str, Array], at: Span, tape: Tape, diff: Tape) -> None:
+        """From the gradient of each step's output, those of the gates and of the initial states."""
+        hidden, weights = self.sizes.hidden, given["weights_iter"][at]
+        diff.initial[:, STATES] = diff.final[:, C : C + 1] = 0
+        if "diff_dst_iter" in given:
+            diff.final[:, STATES, :hidden] += given["diff_dst_iter"][at].swapaxes(0, 1)
+        self.sweep(team, diff.steps, tape.steps, weights, hidden)
+        if "diff_src_iter" in given:
+            diff.initial[:, STATES, hidden:] = 0
+            dh = diff.initial[:, :1, : self.sizes.state]
+            for gate, (source, target) in enumerate(self.cell.links):
+                if source == H:
+                    self.multiply(team, diff.steps[1, :, target, :hidden], weights[gate, None], dh, True)
+            take_states(diff.initial, given["diff_src_iter"][at])
+
+    def to_weights(
+        self, team: Team, given: Mapping[str, Array], at: Span, x: Matrix, tape: Tape, diff: Tape
+    ) -> None:
+        """Add to the gradients of the weights and the bias."""
+        rows, slots, slot = diff.after.shape
+        panels = diff.after[..., : slot - slot % BLOCK].reshape(rows, slots, -1, BLOCK).transpose(1, 2, 0, 3)
+        self.multiply(team, x.T, panels[self.gates], given["diff_weights_layer"][at], True)
+        for gate, (source, target) in enumerate(self.cell.links):
+            h = (tape.before if source == H else tape.after)[:, source, : self.sizes.state]
+            self.multiply(
+                team, h.T, panels[target, None], given["diff_weights_iter"][at][:, gate, None], True
+            )
+        if "diff_bias" in given:
+            given["diff_bias"][at] += diff.after[:, 1 : 1 + self.cell.biases, : self.sizes.hidden].sum(0)

@@ -1,0 +1,84 @@
+"""Products with a matrix that already lies in panels, on GEMM's micro-kernel.
+
+B is an array [gate, block, k, BLOCK]: packed weights, or a tape's gradients where they lie.
+
+    L2         a band of A's rows, which meets every panel in turn, and the panel that comes next
+    L1         a sliver of A
+    registers  MR rows of C, as in GEMM; a row or two that are left over take the panel's whole width, so
+               that even a batch of one has enough sums in flight
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from labkit.runtime import native
+from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
+from labkit.runtime.memory import TEAM, Pointer, View, any_array, corner, pointer, view
+from labkit.runtime.team import DYNAMIC, Team, share_out
+from labkit.tuned.gemm import MR, SLAB, VECTORS, micro_kernel
+from labkit.tuned.packing import Format, share
+
+FLOATS = Format(np.float32)
+LANES, WORD = FLOATS.lanes, 4  # every word, of floats or of int16 pairs, has four bytes
+NR, BLOCK = VECTORS * LANES, 4 * LANES
+DEEPEST = 512  # words of k at a time
+AHEAD = 16  # rows of a panel
+
+
+@cache
+def panel_kernel(form: Format) -> Kernel:
+    """The kernel that multiplies rows of A by one panel."""
+    tall, pair, lone = micro_kernel(form, MR, VECTORS), micro_kernel(form, 2, 4), micro_kernel(form, 1, 4)
+
+    @inlined
+    def multiply_panel(
+        a: View, b: View, c: View, following: Pointer, m: int, n: int, k: int, add: bool
+    ) -> None:
+        """C = A B or C += A B, while fetching the `following` panel."""
+        whole = m - m % MR
+        for i in range(0, whole, MR):
+            for j in range(0, n, NR):
+                soon = View(following + j, LANES, b.down * (i == 0))
+                tall(corner(a, i, 0), corner(b, 0, j), corner(c, i, j), soon, min(NR, n - j), k, add)
+        for i in range(whole, m, 2):
+            soon = View(b.data + AHEAD * b.down, LANES, b.down * (i == 0))
+            operands = corner(a, i, 0), b, corner(c, i, 0), soon, n, k, add
+            pair(*operands) if i + 1 < m else lone(*operands)
+
+    return multiply_panel
+
+
+@cache
+def multiplier(form: Format) -> Kernel:
+    """`multiply(team, a, b, c, add)`, which sets or adds to c[:, gate, :] the product of a and b[gate]."""
+    multiply_panel = panel_kernel(form)
+
+    @inlined
+    def work(a: View, b: View, c: View, apart: Any, plan: Any, add: bool, tasks: Span) -> None:
+        """`apart` is how far apart B's gates and blocks lie, and C's gates."""
+        m, n, k, gates, blocks, band = plan
+        for task in range(*tasks):
+            i, gate, block = task // blocks // gates * band, task // blocks % gates, task % blocks
+            panel = View(b.data + (gate * apart[0] + block * apart[1]), b.down, 1)
+            target = View(c.data + (i * c.down + gate * apart[2] + block * BLOCK), c.down, 1)
+            rows, cols = min(band, m - i), min(BLOCK, n - block * BLOCK)
+            multiply_panel(corner(a, i, 0), panel, target, panel.data + apart[1], rows, cols, k, add)
+
+    @kernel
+    def multiply(team: Team, a: Matrix, b: Array, c: Array, add: bool) -> None:
+        (m, gates, n), k, down = c.shape, a.shape[1], b.strides[2] // WORD
+        apart = b.strides[0] // WORD, b.strides[1] // WORD, c.strides[1] // WORD
+        depth, blocks = -(-k // -(-k // DEEPEST)), -(-n // BLOCK)
+        bands = max(-(-m * depth * WORD * 2 // SLAB), -(-len(team) // (gates * blocks)))
+        band = share(m, bands, np.intp(MR))
+        tasks, target = -(-m // band) * gates * blocks, View(pointer(c), c.strides[0] // WORD, 1)
+        for p in range(0, k, depth):
+            left, right = corner(view(a), 0, p), View(pointer(b) + p * down, down, 1)
+            plan = m, n, min(depth, k - p), gates, blocks, band
+            entry, record = native.bind(work, (left, right, target, apart, plan, add or p > 0))
+            share_out(team, DYNAMIC, tasks, -(-tasks // (8 * len(team))), entry, record)
+
+    return multiply.compile((TEAM, *(any_array(form.word, axes) for axes in (2, 4, 3)), types.boolean))
