@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, dnn_conv, images, sparse
+from benchmarks import costs, dense, dnn_conv, dnn_rnn, images, sparse
 from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
@@ -25,6 +25,7 @@ MODULES = [
     sparse,
     images,
     dnn_conv,
+    dnn_rnn,
 ]
 SUITES = {suite.name: suite for module in MODULES for suite in module.SUITES}
 PACKAGES = "numba", "numpy", "scipy", "torch", "onnxruntime", "opencv-python-headless"

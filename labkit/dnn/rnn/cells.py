@@ -6,7 +6,7 @@ the states on its own tape `d`, and leaves those of the gates' sums.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ UPDATE, RESET, CANDIDATE, INNER = np.arange(1, 5)  # INNER is r h; or h U₂ + b
 class Cell(NamedTuple):
     """A step goes in stages, each of which multiplies by some gates' weights and then applies a formula."""
 
-    links: tuple[tuple[int, int], ...]  # for each gate, the slots that its recurrent weights lead from and to
+    links: tuple[Any, ...]  # for each gate, the slots that its recurrent weights lead from and to
     forward: tuple[Kernel, ...]
     backward: tuple[Kernel, ...]
     slots: int

@@ -82,7 +82,7 @@ class Quantized(Forward):
     attr: Attr
 
     def __post_init__(self) -> None:
-        sizes, scales = self.sizes, np.float32(self.attr.weights_scales)
+        sizes, scales = self.sizes, np.array(self.attr.weights_scales, np.float32)
         if (terms := sizes.channels + sizes.state) > LONGEST_SUM:
             raise Unsupported(
                 f"a sum of {terms} int8 products could overflow int32; {LONGEST_SUM} is the most"
@@ -92,7 +92,7 @@ class Quantized(Forward):
                 f"weights_scales must have 1 or {GATES * sizes.hidden} scales, not {scales.size}"
             )
         with np.errstate(all="ignore"):
-            self.scale, self.shift = np.float32([self.attr.data_scale, self.attr.data_shift])
+            self.scale, self.shift = np.float32(self.attr.data_scale), np.float32(self.attr.data_shift)
             self.factors = 1 / (self.scale * scales.reshape(min(scales.size, GATES), -1))
         if not (np.isfinite(self.factors).all() and self.factors.all() and np.isfinite(self.shift)):
             raise ValueError("data_scale × weights_scales must be neither zero nor beyond float32")

@@ -91,9 +91,9 @@ class RNN(Operation):
 
     @property
     def sizes(self) -> Sizes:
-        layers, *_, hidden = self.weights_layer.shape
+        (steps, batch, channels), (layers, *_, hidden) = self.src_layer.shape, self.weights_layer.shape
         state = self.weights_iter.shape[2]
-        return Sizes(layers, DIRECTIONS[self.direction], *self.src_layer.shape, state, hidden)
+        return Sizes(layers, DIRECTIONS[self.direction], steps, batch, channels, state, hidden)
 
     @property
     def problem(self) -> str:
