@@ -10,5 +10,7 @@ from labkit.dnn.core.plan import PrimitiveDesc
 from labkit.dnn.core.primitive import Primitive, primitive_at
 from labkit.dnn.core.stream import Stream
 from labkit.dnn.core.verbose import set_verbose, verbose_log
+from labkit.dnn.data.joining import Concat, Sum
 from labkit.dnn.data.reorder import Reorder
+from labkit.dnn.data.shuffle import Shuffle
 from labkit.dnn.rnn.operation import RNN

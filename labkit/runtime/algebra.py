@@ -124,3 +124,24 @@ def transposed(typing: Any, tile: Any) -> Any:
         return e.tile(rows)
 
     return tile(tile), emits(body)
+
+
+def _weaving(name: str, inverse: bool) -> Any:
+    def weave(typing: Any, tile: Any) -> Any:
+        picks = [i * tile.cols + j for j in range(tile.cols) for i in range(tile.rows)]
+        order = sorted(picks, key=picks.__getitem__) if inverse else picks
+
+        def body(e: Emitter, value: Any) -> Any:
+            lanes = e.joined(e.rows(value))
+            return e.tile(
+                e.shuffle(lanes, lanes, order[i : i + tile.cols]) for i in range(0, len(order), tile.cols)
+            )
+
+        return tile(tile), emits(body)
+
+    weave.__name__ = name
+    return intrinsic(weave)
+
+
+# The transposes of a tile of few rows, which keep its shape: `woven` lays its columns end to end.
+woven, unwoven = _weaving("woven", False), _weaving("unwoven", True)

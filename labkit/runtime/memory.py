@@ -80,6 +80,15 @@ def corner(typing: Any, matrix: Any, i: Any, j: Any) -> Any:
 
 
 @intrinsic
+def pointer_at(typing: Any, address: Any, like: Any) -> Any:
+    """An address, as a pointer to a Numba number type."""
+    result = types.CPointer(like.dtype)
+    return result(types.intp, like), emits(
+        lambda e, at, _: e.builder.inttoptr(at, e.context.get_value_type(result))
+    )
+
+
+@intrinsic
 def recast(typing: Any, memory: Any, like: Any) -> Any:
     """The same address, as a pointer to a Numba number type, or to the element type of another pointer."""
     result = types.CPointer(like.dtype)

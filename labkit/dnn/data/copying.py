@@ -1,29 +1,55 @@
-"""Copying a tensor from one format to another."""
+"""Copying tensors from one format to another, bit for bit."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.data.boxes import padding_boxes, tensor_boxes
+from labkit.dnn.data.moving import mover
 from labkit.runtime.jit import Array
 from labkit.runtime.team import Team
 
+Copy = Callable[[Team, Array, Array], None]
 
-def copier(src: MemoryDesc, dst: MemoryDesc) -> Callable[[Team, Array, Array], None]:
+
+@lru_cache(1024)
+def copier(src: MemoryDesc, dst: MemoryDesc) -> Copy:
     """`copy(team, src_buffer, dst_buffer)`, which also zeroes dst's padding and derives what follows it."""
-
-    def logical(desc: MemoryDesc, buffer: Array) -> tuple[Array, list[int]]:
-        order = sorted(range(len(desc.parts)), key=lambda i: desc.parts[i].axis)
-        padded = [math.prod(p.size for p in desc.parts if p.axis == axis) for axis in range(desc.ndim)]
-        return desc.array(buffer).transpose(order), padded
+    if (src.shape, src.dtype) != (dst.shape, dst.dtype):
+        raise ValueError(f"a copy cannot make {dst} of {src}")
+    place, finish = placer(src, dst, [0] * dst.ndim), finisher(dst)
+    if not dst.derived and dst.span == dst.size:
+        return place
 
     def copy(team: Team, source: Array, target: Array) -> None:
-        (old, old_shape), (new, new_shape) = logical(src, source), logical(dst, target)
-        values = old.reshape(old_shape)[tuple(map(slice, src.shape))]
-        padding = [(0, padded - size) for padded, size in zip(new_shape, dst.shape, strict=True)]
-        new[...] = np.pad(values, padding).reshape(new.shape)
+        place(team, source, target)
+        finish(team, target)
+
+    return copy
+
+
+def placer(src: MemoryDesc, dst: MemoryDesc, corner: Sequence[int]) -> Copy:
+    """Like `copier`, for just the part of `dst` that starts at the index `corner`."""
+    moves = [mover(box, dst.numpy_dtype.itemsize) for box in tensor_boxes(src, dst, corner)]
+
+    def place(team: Team, source: Array, target: Array) -> None:
+        for move in moves:
+            move(team, source, target)
+
+    return moves[0] if len(moves) == 1 else place
+
+
+def finisher(dst: MemoryDesc) -> Callable[[Team, Array], None]:
+    """`finish(team, dst_buffer)`, which zeroes the padding and derives what follows the tensor."""
+    zero = np.zeros(1, dst.numpy_dtype)
+    moves = [mover(box, zero.itemsize) for box in padding_boxes(dst)]
+
+    def finish(team: Team, target: Array) -> None:
+        for move in moves:
+            move(team, zero, target)
         if dst.derived:
             dst.derived.derive(team, dst, target)
 
-    return copy
+    return finish
