@@ -75,12 +75,49 @@ class Summation(NamedTuple):
         return partial(summer, self.tasks, self.geometry.window)
 
 
+class Bundled(NamedTuple):
+    """Groups too narrow to fill a register, summed `size` at a time as one group whose diagonal is kept."""
+
+    geometry: Geometry
+    threads: int
+    size: int
+
+    @property
+    def whole(self) -> Summation:
+        (batch, groups, ic, oc, window), size = self.geometry, self.size
+        return Summation(Geometry(batch, groups // size, size * ic, size * oc, window), self.threads)
+
+    @property
+    def scratch_bytes(self) -> int:
+        groups, m, n, *_ = self.whole.tasks
+        return self.whole.scratch_bytes + share(4 * groups * m * n, 1, LINE)
+
+    def prepare(self) -> Run:
+        (_, groups, ic, oc, _), size, taps = self.geometry, self.size, self.geometry.taps
+        sum_whole, start = self.whole.prepare(), self.whole.scratch_bytes // 4
+
+        def run(team: Team, scratch: Array, x: Array, dy: Array, dw: Array, db: Array) -> None:
+            blocks = scratch.view(np.float32)[start : start + size * groups * taps * ic * oc]
+            sum_whole(team, scratch, x, dy, blocks, db)
+            diagonal = np.einsum("btgigo->bgtio", blocks.reshape(-1, taps, size, ic, size, oc))
+            dw.reshape(diagonal.shape)[...] = diagonal
+
+        return run
+
+
+def _summation(geometry: Geometry, threads: int) -> Summation | Bundled:
+    sizes = [size for size in range(2, NR // geometry.oc + 1) if geometry.groups % size == 0]
+    if sizes and not geometry.is_depthwise:
+        return Bundled(geometry, threads, sizes[-1])
+    return Summation(geometry, threads)
+
+
 def backward_weights(op: Weighted, threads: int) -> Implementation:
     """For a deconvolution, src and diff_dst change places, and so do the weights' inputs and outputs."""
     geometry, taps = op.geometry, formats.spatial(op.src.ndim - 2)
     matrix = taps + ("oi" if op.transposed else "io")
     form = taps + "igo" if geometry.is_depthwise else "g" * op.is_grouped + matrix
-    sums = Summation(geometry, threads), bias_gradient(op.dst, threads)
+    sums = _summation(geometry, threads), bias_gradient(op.dst, threads)
 
     def prepare() -> Run:
         weights, none = sums[0].prepare(), np.empty(0, np.float32)

@@ -51,15 +51,24 @@ def _line(x: Image, row: int, tap: int) -> int:
 
 
 @inlined
-def _copy_run(line: Pointer, length: int, at: int, count: int, target: Pointer) -> None:
-    """Copy line[at : at + count], which is zero outside its `length`. Up to a vector more is overwritten."""
-    zero = tile.zeros(line, 1, LANES)
-    start, stop = min(max(-at, 0), count), min(length - at, count)
-    if start > 0 or stop < count:
-        for j in range(0, count, LANES):
-            tile.store(zero, target, j, 0)
-    for j in range(start, stop, LANES):
-        tile.store(tile.load_part(zero, line, at + j, 0, 1, stop - j), target, j, 0)
+def _copy_runs(line: Pointer, length: int, at: int, hop: int, runs: int, count: int, block: Pointer) -> None:
+    """block[i, :count] = line[at + i × hop :], which is zero outside its `length`. Up to a vector more is written."""
+    zero, four = tile.zeros(line, 1, LANES), tile.zeros(line, 4, LANES)
+    i, last = 0, length - ((count + LANES - 1) & -LANES) - 3 * hop
+    while i < runs:
+        start, target = at + i * hop, block + i * PITCH
+        if 0 <= start <= last and i + 4 <= runs:
+            for j in range(0, count, LANES):
+                tile.store(tile.load(four, line, start + j, hop), target, j, PITCH)
+            i += 4
+            continue
+        stop = min(length - start, count)
+        if start < 0 or stop < count:
+            for j in range(0, count, LANES):
+                tile.store(zero, target, j, 0)
+        for j in range(max(-start, 0), stop, LANES):
+            tile.store(tile.load_part(zero, line, start + j, 0, 1, stop - j), target, j, 0)
+        i += 1
 
 
 @inlined
@@ -72,10 +81,10 @@ def _gather(x: Image, pixels: Span, columns: Span, block: Pointer) -> None:
         shift = (within // x.ic * w.dilation - w.left) * x.step + within % x.ic
         for row in range(pixels[0] // w.outputs, (pixels[1] - 1) // w.outputs + 1):
             line, first = _line(x, row, tap), row * w.outputs
-            length = w.inputs * x.step if line >= 0 else 0
-            for p in range(max(first, pixels[0]), min(first + w.outputs, pixels[1])):
-                target = block + ((p - pixels[0]) * PITCH + m - columns[0])
-                _copy_run(x.data + line, length, (p - first) * w.stride * x.step + shift, count, target)
+            length = (w.inputs - 1) * x.step + x.ic if line >= 0 else 0
+            p, stop, hop = max(first, pixels[0]), min(first + w.outputs, pixels[1]), w.stride * x.step
+            target = block + ((p - pixels[0]) * PITCH + m - columns[0])
+            _copy_runs(x.data + line, length, (p - first) * hop + shift, hop, stop - p, count, target)
         m += count
 
 
@@ -99,18 +108,29 @@ def add_depthwise(
     """The same where each channel meets only itself: a row of dW is a tap, and its lanes are channels."""
     w, zero = x.window.w, tile.zeros(dy.data, 1, WIDE)
     for row in range(pixels[0] // w.outputs, (pixels[1] - 1) // w.outputs + 1):
-        first = row * w.outputs
-        for tap in range(*rows):
-            line, shift = _line(x, row, tap // w.kernel), tap % w.kernel * w.dilation - w.left
-            length = w.inputs if line >= 0 else 0
+        first, tap = row * w.outputs, rows[0]
+        while tap < rows[1]:
+            line, kw = _line(x, row, tap // w.kernel), tap % w.kernel
+            taps, length = min(3, w.kernel - kw, rows[1] - tap), w.inputs if line >= 0 else 0
             for j in range(0, n, WIDE):
-                total = zero
+                a, b, c, source = zero, zero, zero, View(x.data + (line + j), x.step, 1)
                 for p in range(max(first, pixels[0]), min(first + w.outputs, pixels[1])):
-                    q, values = (p - first) * w.stride + shift, zero
-                    if 0 <= q < length:
-                        values = tile.load_part(zero, x.data, line + q * x.step + j, 0, 1, n - j)
-                    total = total + values * tile.load_part(zero, dy.data, p * dy.down + j, 0, 1, n - j)
-                _deposit(total, dw.data + (tap * dw.down + j), n - j, add or first > pixels[0])
+                    q = (p - first) * w.stride - w.left + kw * w.dilation
+                    scales = tile.load_part(zero, dy.data, p * dy.down + j, 0, 1, n - j)
+                    a = _add_pixel(a, scales, source, q, length, n - j)
+                    b = _add_pixel(b, scales, source, q + w.dilation, length, n - j)
+                    c = _add_pixel(c, scales, source, q + 2 * w.dilation, length, n - j)
+                for i, total in enumerate((a, b, c)):
+                    if i < taps:
+                        _deposit(total, corner(dw, tap + i, j).data, n - j, add or first > pixels[0])
+            tap += taps
+
+
+@inlined
+def _add_pixel(total: Any, scales: Any, line: View, q: int, length: int, count: int) -> Any:
+    if np.uintp(q) < np.uintp(length):
+        return total + scales * tile.load_part(total, line.data, q * line.down, 0, 1, count)
+    return total
 
 
 @inlined
