@@ -1,0 +1,12 @@
+"""The common primitives as single calls on NumPy arrays, in the manner of `torch.nn.functional`."""
+
+from labkit.dnn.functional.calls import set_num_threads
+from labkit.dnn.functional.weighted import (
+    conv1d,
+    conv2d,
+    conv2d_backward,
+    conv3d,
+    conv_transpose2d,
+    conv_transpose3d,
+    linear,
+)
