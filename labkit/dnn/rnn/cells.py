@@ -1,4 +1,4 @@
-"""The cells' formulas, on a few vectors of hidden units.
+"""The cells' formulas, on a block of hidden units.
 
 A View here is a place on a tape: `down` leads to the next step, and `across` to the next slot. A forward
 formula finds x W + h U in its gates' slots, and leaves the gates there. A backward one finds the gradients of
@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.dnn.layers.elementary import Tile, logistic, tanh
-from labkit.dnn.rnn.products import FLOATS, LANES
+from labkit.dnn.rnn.products import BLOCK, FLOATS
 from labkit.runtime import tile
 from labkit.runtime.jit import Kernel, inlined
 from labkit.runtime.lanes import maximum, where
 from labkit.runtime.memory import View
 from labkit.tuned.packing import Format
-
-WIDTH = 2 * LANES
 
 # The slots. They are NumPy's integers, for which Numba does not compile a helper anew.
 H, SUM = np.arange(2)
@@ -49,7 +47,7 @@ class Cell(NamedTuple):
 
 @inlined
 def get(x: View, slot: int) -> Tile:
-    return tile.load(tile.zeros(x.data, 1, WIDTH), x.data, slot * x.across, 0)
+    return tile.load(tile.zeros(x.data, 1, BLOCK), x.data, slot * x.across, 0)
 
 
 @inlined

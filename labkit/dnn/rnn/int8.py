@@ -15,7 +15,7 @@ from numba import types
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.desc import Derived, MemoryDesc
 from labkit.dnn.core.operation import Unsupported
-from labkit.dnn.rnn.cells import LSTM, PAIRED, WIDTH, C, Cell, H, get, lstm, put
+from labkit.dnn.rnn.cells import LSTM, PAIRED, C, Cell, H, get, lstm, put
 from labkit.dnn.rnn.passes import Forward, flat
 from labkit.dnn.rnn.products import BLOCK, WORD
 from labkit.dnn.rnn.tape import put_states
@@ -65,7 +65,7 @@ def quantized_lstm(down: bool) -> Cell:
     @inlined
     def forward(x: View, constants: View) -> None:
         for slot in range(1, 1 + GATES):
-            sums = tile.load(tile.zeros(x.data, 1, WIDTH), recast(x.data, types.int32), slot * x.across, 0)
+            sums = tile.load(tile.zeros(x.data, 1, BLOCK), recast(x.data, types.int32), slot * x.across, 0)
             put(x, slot, sums * get(constants, GATES + slot))
         lstm(x, constants)
         code = quantized(get(x, H) * get(constants, SCALE) + get(constants, SHIFT), np.uint8, down)

@@ -2,7 +2,7 @@
 
 B is an array [gate, block, k, BLOCK]: packed weights, or a tape's gradients where they lie.
 
-    L2         a band of A's rows, which meets every panel in turn, and the panel that comes next
+    L2         a band of A's rows, which meets every panel in turn
     L1         a sliver of A
     registers  MR rows of C, as in GEMM; a row or two that are left over take the panel's whole width, so
                that even a batch of one has enough sums in flight
@@ -16,7 +16,7 @@ from numba import types
 
 from labkit.runtime import native
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import TEAM, Pointer, View, any_array, corner, pointer, view
+from labkit.runtime.memory import LINE, TEAM, View, any_array, corner, pointer, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.gemm import MR, SLAB, VECTORS, micro_kernel
 from labkit.tuned.packing import Format, share
@@ -34,17 +34,15 @@ def panel_kernel(form: Format) -> Kernel:
     tall, pair, lone = micro_kernel(form, MR, VECTORS), micro_kernel(form, 2, 4), micro_kernel(form, 1, 4)
 
     @inlined
-    def multiply_panel(
-        a: View, b: View, c: View, following: Pointer, m: int, n: int, k: int, add: bool
-    ) -> None:
-        """C = A B or C += A B, while fetching the `following` panel."""
-        whole = m - m % MR
+    def multiply_panel(a: View, b: View, c: View, m: int, n: int, k: int, add: bool) -> None:
+        """C = A B or C += A B. The first tile fetches the panel, a little ahead of itself."""
+        whole, ahead = m - m % MR, b.data + AHEAD * b.down
         for i in range(0, whole, MR):
             for j in range(0, n, NR):
-                soon = View(following + j, LANES, b.down * (i == 0))
+                soon = View(ahead, LINE // WORD, b.down * (i + j == 0))
                 tall(corner(a, i, 0), corner(b, 0, j), corner(c, i, j), soon, min(NR, n - j), k, add)
         for i in range(whole, m, 2):
-            soon = View(b.data + AHEAD * b.down, LANES, b.down * (i == 0))
+            soon = View(ahead, LINE // WORD, b.down * (i == 0))
             operands = corner(a, i, 0), b, corner(c, i, 0), soon, n, k, add
             pair(*operands) if i + 1 < m else lone(*operands)
 
@@ -65,7 +63,7 @@ def multiplier(form: Format) -> Kernel:
             panel = View(b.data + (gate * apart[0] + block * apart[1]), b.down, 1)
             target = View(c.data + (i * c.down + gate * apart[2] + block * BLOCK), c.down, 1)
             rows, cols = min(band, m - i), min(BLOCK, n - block * BLOCK)
-            multiply_panel(corner(a, i, 0), panel, target, panel.data + apart[1], rows, cols, k, add)
+            multiply_panel(corner(a, i, 0), panel, target, rows, cols, k, add)
 
     @kernel
     def multiply(team: Team, a: Matrix, b: Array, c: Array, add: bool) -> None:

@@ -1,9 +1,11 @@
 """The loop over time, forward or backward.
 
-A step is one job for the team, or two for a plain GRU. A task takes a block of hidden units: it multiplies the
-states by that block's panel of each gate, and applies the cell's formulas while the sums are in L1. The
-schedule is static, so a thread meets the same weights at every step and keeps them in its own L2. Where they
-do not fit, it still finds the last ones there, since every other step takes its blocks in reverse.
+A task takes a block of hidden units through one step: it multiplies the states by that block's panel of each
+gate, and applies the cell's formula while the sums are in L1. Every other step takes the blocks in reverse, so
+that weights too large for L2 are still partly found there.
+
+Threads share out the sequences where that pays, and then never meet. Otherwise they share out the blocks, and
+meet after every stage; each has the same blocks every time, and keeps their weights in its own cache.
 """
 
 from functools import cache
@@ -12,16 +14,15 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.dnn.rnn.cells import INNER, PAIRED, WIDTH, Cell, H, get
+from labkit.dnn.rnn.cells import INNER, PAIRED, Cell, H, get
 from labkit.dnn.rnn.products import BLOCK, NR, WORD, panel_kernel
 from labkit.runtime import native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
 from labkit.runtime.memory import TEAM, Pointer, View, any_array, pointer, recast
 from labkit.runtime.team import STATIC, Team, share_out
-from labkit.tuned.gemm import MR
-from labkit.tuned.packing import share
+from labkit.tuned.gemm import MR, SLAB
 
-WORTH_A_THREAD = 16_000  # multiply-adds in a step
+WORTH_MEETING = 1 << 15  # multiply-adds for each thread in a step
 
 
 @cache
@@ -39,63 +40,61 @@ def sweeper(cell: Cell, is_backward: bool) -> Kernel:
         else (source, -int(source != INNER), target, int(target <= cell.gates))
         for source, target in np.array(cell.links).tolist()
     )
-    is_paired = cell.form.group == 2
+    is_paired, is_taped = cell.form.group == 2, int(is_backward)
 
     @inlined
-    def work(x: View, given: View, u: Pointer, plan: Any, turn: Any, tasks: Span) -> None:
-        batch, hidden, k, blocks, band, pitch, given_pitch = plan
-        stage, is_start, is_odd = turn
-        bands, way = -(-batch // band), -1 if is_odd else 1
-        for count in range(tasks[1] - tasks[0]):
-            task = tasks[1] - 1 - count if is_odd else tasks[0] + count
-            block, top = task // bands, task % bands * band
-            rows, j = min(band, batch - top), block * BLOCK
-            cols, words = min(BLOCK, (hidden - j + NR - 1) // NR * NR), recast(x.data, word) + top * pitch
-            for gate in range(bounds[stage], bounds[stage + 1]):
-                source, step, target, add = links[gate]
-                if step > 0 and is_start:  # no later step has a gradient to pass back
-                    continue
-                a = View(words + (step * x.down + source * x.across), pitch, 1)
-                c = View(words + (target * x.across + j), pitch, 1)
-                panel = View(u + (gate * blocks + block) * k * BLOCK, BLOCK, 1)
-                then = (
-                    gate * blocks + blocks if gate + 1 < bounds[stage + 1] else bounds[stage] * blocks + way
-                )
-                multiply_panel(a, panel, c, u + (then + block) * k * BLOCK, rows, cols, k, add > 0)
-            for i in range(top, top + rows):
-                for unit in range(j, min(j + BLOCK, hidden), WIDTH):
-                    here = View(x.data + (i * pitch + unit), x.down, x.across)
-                    there = View(given.data + (i * given_pitch + unit), given.down, given.across)
-                    first(here, there) if stages == 1 or stage == 0 else last(here, there)
+    def work(tape: View, given: Pointer, u: Pointer, plan: Any, turns: Span, tasks: Span) -> None:
+        """Take one band of sequences through some `turns`, each of which is a stage of a step."""
+        steps, batch, hidden, bands, blocks, k, apart, pitch = plan
+        band, (_, down, slot) = tasks[0] // blocks, tape
+        top, bottom = batch * band // bands, batch * -(-tasks[1] // blocks) // bands
+        start, stop = tasks[0] % blocks, (tasks[1] - 1) % blocks + 1
+        for turn in range(*turns):
+            done, stage = divmod(turn, stages)
+            at = (steps - done if is_backward else done + 1) * down + top * pitch
+            words = recast(tape.data + at, word)
+            for block in range(start, stop):
+                j = (start + stop - 1 - block if done % 2 else block) * BLOCK
+                for gate in range(bounds[stage], bounds[stage + 1]):
+                    source, step, target, add = links[gate]
+                    if step <= 0 or done:  # the last step has no later one to pass a gradient back
+                        a = View(words + (step * down + source * slot), pitch, 1)
+                        b = View(u + (gate * apart + j * k), BLOCK, 1)
+                        c = View(words + (target * slot + j), pitch, 1)
+                        cols = min(BLOCK, (hidden - j + NR - 1) // NR * NR)
+                        multiply_panel(a, b, c, bottom - top, cols, k, add > 0)
+                for row in range(at, at + (bottom - top) * pitch, pitch):
+                    x, y = (
+                        View(tape.data + (row + j), down, slot),
+                        View(given + (row * is_taped + j), down, slot),
+                    )
+                    first(x, y) if stages == 1 or stage == 0 else last(x, y)
                     if is_paired:
-                        tile.store(
-                            get(here, H),
-                            recast(x.data + (i * pitch + PAIRED * x.across), types.int16),
-                            unit,
-                            0,
-                        )
+                        tile.store(get(x, H), recast(tape.data + (row + PAIRED * slot), types.int16), j, 0)
 
     @kernel
     def sweep(team: Team, steps: Array, given: Array, weights: Array, hidden: int) -> None:
-        (count, batch, _, slot), (gates, blocks, k, _) = steps.shape, weights.shape
-        down, pitch = steps.strides[0] // WORD, steps.strides[1] // WORD
-        given_down, given_pitch = (down, pitch) if is_backward else (0, 0)
-        seats = max(min(len(team), batch * k * gates * hidden // WORTH_A_THREAD), 1)
-        columns = -(-hidden // BLOCK)
-        band = share(batch, -(-seats // columns), np.intp(MR))
-        plan, tasks = (batch, hidden, k, blocks, band, pitch, given_pitch), columns * -(-batch // band)
-        for done in range(count - 1):
-            t = count - 1 - done if is_backward else done + 1
-            x = View(pointer(steps) + t * down, down, slot)
-            y = View(pointer(given) + t * given_down, given_down, slot)
-            for stage in range(stages):
-                turn = stage, done == 0, done % 2 == 1
-                entry, record = native.bind(work, (x, y, pointer(weights), plan, turn))
-                share_out(team[: min(seats, tasks)], STATIC, tasks, 1, entry, record)
+        (count, batch, _, slot), (gates, _, k, _) = steps.shape, weights.shape
+        tape, blocks = View(pointer(steps), steps.strides[0] // WORD, slot), -(-hidden // BLOCK)
+        seats, size, turns = len(team), gates * k * hidden, (count - 1) * stages
+        meeting = min(seats, blocks, batch * size // WORTH_MEETING)
+        bands = min(seats, batch if size * WORD <= 2 * SLAB else max(batch // (2 * MR), 1))
+        seats, bands, stride = (meeting, 1, 1) if meeting > bands else (bands, bands, turns)
+        plan = (
+            count - 1,
+            batch,
+            hidden,
+            bands,
+            blocks,
+            k,
+            weights.strides[0] // WORD,
+            steps.strides[1] // WORD,
+        )
+        for turn in range(0, turns, stride):
+            entry, record = native.bind(
+                work, (tape, pointer(given), pointer(weights), plan, (turn, turn + stride))
+            )
+            share_out(team[:seats], STATIC, bands * blocks, 1, entry, record)
 
-    arrays = (
-        any_array(np.float32, 4),
-        any_array(np.float32, 4 if is_backward else 2),
-        any_array(cell.form.word, 4),
-    )
-    return sweep.compile((TEAM, *arrays, types.intp))
+    tape, weights = any_array(np.float32, 4), any_array(cell.form.word, 4)
+    return sweep.compile((TEAM, tape, tape if is_backward else any_array(np.float32), weights, types.intp))
