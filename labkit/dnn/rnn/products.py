@@ -29,8 +29,8 @@ AHEAD = 16  # rows of a panel
 
 
 @cache
-def panel_kernel(form: Format) -> Kernel:
-    """The kernel that multiplies rows of A by one panel."""
+def panel_kernel(form: Format, is_padded: bool) -> Kernel:
+    """The kernel that multiplies rows of A by one panel. It needs no masks if C `is_padded` to a block."""
     tall, pair, lone = micro_kernel(form, MR, VECTORS), micro_kernel(form, 2, 4), micro_kernel(form, 1, 4)
 
     @inlined
@@ -40,10 +40,11 @@ def panel_kernel(form: Format) -> Kernel:
         for i in range(0, whole, MR):
             for j in range(0, n, NR):
                 soon = View(ahead, LINE // WORD, b.down * (i + j == 0))
-                tall(corner(a, i, 0), corner(b, 0, j), corner(c, i, j), soon, min(NR, n - j), k, add)
+                cols = min(NR, BLOCK if is_padded else n - j)
+                tall(corner(a, i, 0), corner(b, 0, j), corner(c, i, j), soon, cols, k, add)
         for i in range(whole, m, 2):
             soon = View(ahead, LINE // WORD, b.down * (i == 0))
-            operands = corner(a, i, 0), b, corner(c, i, 0), soon, n, k, add
+            operands = corner(a, i, 0), b, corner(c, i, 0), soon, np.intp(BLOCK if is_padded else n), k, add
             pair(*operands) if i + 1 < m else lone(*operands)
 
     return multiply_panel
@@ -52,7 +53,7 @@ def panel_kernel(form: Format) -> Kernel:
 @cache
 def multiplier(form: Format) -> Kernel:
     """`multiply(team, a, b, c, add)`, which sets or adds to c[:, gate, :] the product of a and b[gate]."""
-    multiply_panel = panel_kernel(form)
+    multiply_panel = panel_kernel(form, is_padded=False)
 
     @inlined
     def work(a: View, b: View, c: View, apart: Any, plan: Any, add: bool, tasks: Span) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from labkit.dnn.rnn.cells import INNER, PAIRED, Cell, H, get
-from labkit.dnn.rnn.products import BLOCK, NR, WORD, panel_kernel
+from labkit.dnn.rnn.products import BLOCK, WORD, panel_kernel
 from labkit.runtime import native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
 from labkit.runtime.memory import TEAM, Pointer, View, any_array, pointer, recast
@@ -33,7 +33,7 @@ def sweeper(cell: Cell, is_backward: bool) -> Kernel:
     """
     formulas = cell.backward if is_backward else cell.forward
     first, last, stages, bounds = formulas[0], formulas[-1], len(formulas), cell.bounds
-    multiply_panel, word = panel_kernel(cell.form), from_dtype(np.dtype(cell.form.word))
+    multiply_panel, word = panel_kernel(cell.form, is_padded=True), from_dtype(np.dtype(cell.form.word))
     links = tuple(  # for each gate, the slot and step that A lies at, C's slot, and whether C is added to
         (target, int(source != INNER), source, int(source != INNER))
         if is_backward
@@ -61,8 +61,7 @@ def sweeper(cell: Cell, is_backward: bool) -> Kernel:
                         a = View(words + (step * down + source * slot), pitch, 1)
                         b = View(u + (gate * apart + j * k), BLOCK, 1)
                         c = View(words + (target * slot + j), pitch, 1)
-                        cols = min(BLOCK, (hidden - j + NR - 1) // NR * NR)
-                        multiply_panel(a, b, c, bottom - top, cols, k, add > 0)
+                        multiply_panel(a, b, c, bottom - top, min(BLOCK, hidden - j), k, add > 0)
                 for row in range(at, at + (bottom - top) * pitch, pitch):
                     x, y = (
                         View(tape.data + (row + j), down, slot),
