@@ -10,6 +10,7 @@ import torch
 from numpy.random import Generator
 from onnx import helper
 
+import labkit.dnn.functional as F
 from benchmarks import peers
 from benchmarks.race import Prepared, Problem, Ready, Suite, between
 from labkit import dnn
@@ -95,6 +96,11 @@ def onnx_runtime(layer: Layer) -> Prepared:
     return peers.onnx_runtime([node], {"x": layer.x}, constants, lambda y: y[:, 0])
 
 
+def functional(layer: Layer, threads: int) -> Ready:
+    F.set_num_threads(threads)
+    return Ready(partial(getattr(F, layer.cell), layer.x, *layer.parameters), lambda result: result[0])
+
+
 def inference(rng: Generator, folder: Path | None) -> Iterator[Problem]:
     for layer in layers(rng):
         op, arrays = layer.ours("inference")
@@ -102,7 +108,8 @@ def inference(rng: Generator, folder: Path | None) -> Iterator[Problem]:
         if layer.cell == "lstm":
             rivals["PyTorch, prepacked"] = peers.pytorch(partial(packed_lstm, layer))
         ours, expect = peers.primitive(op, **arrays), eager(layer)().numpy()
-        yield Problem(**layer.facts(1), ours=ours, peers=rivals, expect=expect)
+        shown = {"`functional`": Prepared(partial(functional, layer))}
+        yield Problem(**layer.facts(1), ours=ours, peers=rivals, expect=expect, shown=shown)
 
 
 def autograd(layer: Layer, dy: Array) -> Callable[[], Any]:

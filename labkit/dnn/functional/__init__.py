@@ -1,6 +1,7 @@
 """The common primitives as single calls on NumPy arrays, in the manner of `torch.nn.functional`."""
 
 from labkit.dnn.functional.calls import set_num_threads
+from labkit.dnn.functional.recurrent import gru, lstm, rnn
 from labkit.dnn.functional.weighted import (
     conv1d,
     conv2d,
