@@ -1,7 +1,9 @@
 """Linear algebra on register tiles: outer products, sums and transposition."""
 
+import hashlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -54,6 +56,30 @@ def _add_neighbours(e: Emitter, x: Any) -> Any:
 rank1 = _outer_product("rank1", Emitter.multiply_add)
 rank2 = _outer_product("rank2", _add_pairs)  # two int16 in every word
 rank4 = _outer_product("rank4", _add_quads)  # four uint8 in a's words, four int8 in row's
+
+
+def linear_map(*matrices: Sequence[Sequence[float]]) -> Any:
+    """An intrinsic that multiplies a tile, from the left, by each of these matrices in turn.
+
+    Their entries are compiled in: a zero costs nothing, and ±1 no product. The tile's width is a power of two.
+    """
+
+    def combination(e: Emitter, factors: Sequence[float], rows: list[Any]) -> Any:
+        terms = sorted((factor != 1, abs(factor) != 1, i) for i, factor in enumerate(factors) if factor)
+        products = (e.arithmetic("mul", rows[i], rows[i].type(factors[i])) for *_, i in terms)
+        return reduce(partial(e.arithmetic, "add"), products)
+
+    def apply(typing: Any, tile: Any) -> Any:
+        def body(e: Emitter, value: Any) -> Any:
+            rows = e.rows(value)
+            for matrix in matrices:
+                rows = [combination(e, factors, rows) for factors in matrix]
+            return e.tile(rows)
+
+        return Tile(tile.dtype, len(matrices[-1]), tile.cols)(tile), emits(body)
+
+    apply.__name__ = f"linear_map_{hashlib.sha256(repr(matrices).encode()).hexdigest()[:12]}"
+    return intrinsic(apply)
 
 
 @intrinsic

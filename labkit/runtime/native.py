@@ -1,10 +1,11 @@
 """What the thread team needs and Python cannot say: atomic words, locks without the GIL, calls by address."""
 
+import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import callconv, cgutils
 from numba.extending import intrinsic
@@ -104,6 +105,44 @@ thread_id = _python_api("PyThread_get_thread_ident", WORD)
 new_lock = _python_api("PyThread_allocate_lock", WORD)
 acquire = _python_api("PyThread_acquire_lock", INT, WORD, INT)
 release = _python_api("PyThread_release_lock", VOID, WORD)
+
+
+def linked(*parameters: Any) -> Callable[[Any], Any]:
+    """Compile a kernel now, for arguments of these Numba types, and let other kernels call that machine code.
+
+    Numba would otherwise optimise a callee over again as a part of each caller, and of each caller's caller.
+    """
+
+    def link(kernel: Any) -> Any:
+        kernel.compile(parameters)
+        compiled = kernel.overloads[parameters]
+        identity = kernel.py_func.__module__, kernel.py_func.__qualname__, parameters
+        name, result = (
+            f"linked_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}",
+            compiled.signature,
+        )
+        binding.add_symbol(name, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            convention, values = context.call_conv, cgutils.unpack_tuple(builder, args[0])
+            values = [
+                context.cast(builder, *cast)
+                for cast in zip(values, signature.args[0], parameters, strict=True)
+            ]
+            kind = convention.get_function_type(result.return_type, parameters)
+            callee = cgutils.get_or_insert_function(builder.module, kind, name)
+            status, value = convention.call_function(builder, callee, result.return_type, parameters, values)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        def invoke(typing: Any, *values: Any) -> Any:
+            return result.return_type(types.StarArgTuple.from_types(values)), emit
+
+        invoke.__name__ = name  # the compile cache tells closures apart by the names of what they capture
+        return intrinsic(invoke)
+
+    return link
 
 
 @intrinsic(prefer_literal=True)
