@@ -8,28 +8,17 @@ import numpy as np
 from labkit.dnn.conv.direct import direct
 from labkit.dnn.conv.gradient import backward_weights
 from labkit.dnn.conv.problem import Geometry, Weighted
+from labkit.dnn.conv.winograd.choice import winograd
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.checks import checked, one_of, whole_numbers
 from labkit.dnn.core.desc import MemoryDesc
-from labkit.dnn.core.operation import Implementation, Unsupported
+from labkit.dnn.core.operation import Implementation
 from labkit.dnn.core.window import Axis, Window, paddings, per_axis
 
 
-def winograd(op: Weighted, threads: int, attr: Attr) -> Implementation | str:
-    return "it is not implemented"
-
-
-def winograd_pays(op: Weighted) -> bool:
-    return False
-
-
 def _implement(op: Weighted, threads: int, attr: Attr, algorithm: str) -> Implementation:
-    if algorithm == "winograd" or (algorithm == "auto" and winograd_pays(op)):
-        found = winograd(op, threads, attr)
-        if isinstance(found, Implementation):
-            return found
-        if algorithm == "winograd":
-            raise Unsupported(f"Winograd's algorithm does not apply: {found}")
+    if algorithm != "direct" and (found := winograd(op, threads, attr, insist=algorithm == "winograd")):
+        return found
     return backward_weights(op, threads) if op.prop == "backward_weights" else direct(op, attr)
 
 

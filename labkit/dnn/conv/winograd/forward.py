@@ -1,0 +1,206 @@
+"""Winograd's algorithm forward, and backward to the data, which is the same with other weights.
+
+    a task     a block of tiles and a slab of output channels, which one thread takes through all three stages
+    L2 or L3   the block's planes, [plane][tile][channel]; the product of each overwrites the plane before it
+    L1         KC rows of a panel of weights, while the next are fetched
+
+The transforms mix all of a tile's inputs, so one NaN would spoil all of its outputs. A tile whose inputs are
+not tame is therefore left unwritten, and the direct algorithm does it afterwards.
+"""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, typeof, types
+
+from labkit.dnn.conv.direct import Direct
+from labkit.dnn.conv.problem import Weighted
+from labkit.dnn.conv.winograd import stages
+from labkit.dnn.conv.winograd.matrices import matrices
+from labkit.dnn.conv.winograd.stages import (
+    CHUNK,
+    KC,
+    NR,
+    SPAN,
+    STAGE,
+    WORDS,
+    Cut,
+    locate,
+    odd_lines,
+    place_in,
+    view_of,
+)
+from labkit.dnn.conv.winograd.weights import Planes, plane_words
+from labkit.dnn.core.attr import Attr
+from labkit.dnn.core.operation import Implementation, Run
+from labkit.dnn.data.copying import copier
+from labkit.runtime import native, tile
+from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
+from labkit.runtime.memory import SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
+from labkit.runtime.team import DYNAMIC, Team, share_out
+from labkit.tuned.packing import PAIRS, Format
+
+
+class Plan(NamedTuple):
+    """All that the kernel knows of a problem. Strides and places are in words."""
+
+    shape: Span  # the spans
+    reads: tuple[Cut, Cut]
+    writes: tuple[Cut, Cut]
+    channels: Span  # of src and dst
+    group: Span  # the words of src and the panels of dst in each
+    tiles: int
+    block: int  # tiles in a task
+    slabs: int
+    strides: tuple[
+        int, int, int, int
+    ]  # of a tile's inputs, its products, a plane of those, a plane of weights
+    places: tuple[
+        int, int, int
+    ]  # of the transformed weights; in scratch, of the first seat and between seats
+    inverse: int  # modulo 2³², of the odd part of the scale of exact matrices
+
+
+@cache
+def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: Any) -> Kernel:
+    source, _, target, real = map(from_dtype, dtypes)
+    exact = source != types.float32
+    expand, contract = stages.expander("inputs", taps, source), stages.contractor("outputs", taps, exact)
+    multiply, group = stages.multiplier(PAIRS if exact else Format(np.float32)), 1 + exact
+    word, factor = (types.int32, types.int16) if exact else (types.float32, types.float32)
+
+    @native.linked(view_of(word), place_in(target), SPAN, view_of(real), types.CPointer(word), plan_type)
+    @inlined
+    def write_tile(products: View, place: Any, span: Span, tail: View, stage: Pointer, plan: Plan) -> None:
+        (dst, rows, cols), (h, w), like = place, plan.writes, tile.zeros(stage, 2, NR)
+        height, width = min(h.step, rows[1]), min(w.step, cols[1])
+        for first in range(span[0], span[1], CHUNK):
+            count = min(CHUNK, span[1] - first)
+            chunk = View(products.data + (first - span[0]), products.down, products.across)
+            y = contract(chunk, count, plan.shape, stage)
+            for i in range(height):
+                for j in range(0, width, 2):
+                    apart = j + 1 < width
+                    for c in range(0, count, NR):
+                        sums = tile.load(like, corner(y, i, j).data, c, y.across * apart)
+                        if exact:
+                            sums = (sums * plan.inverse) >> 2
+                        at, o = i * dst.down + j * dst.across, first + c
+                        finish(sums, tail, dst.data, at + o, dst.across * apart, o, 2, count - c)
+
+    @inlined
+    def work(arrays: Any, plan: Plan, scratch: Array, seats: Span) -> None:
+        (src, weights, dst, tail), (ic, oc), (words, per_group) = arrays, plan.channels, plan.group
+        (v_row, m_row, plane, u_plane), shape, panels = plan.strides, plan.shape, (oc + NR - 1) // NR
+        u, wild = recast(weights, word) + plan.places[0], recast(pointer(scratch), types.uint8) + 4 * WORDS
+        stage = recast(pointer(scratch), word) + (plan.places[1] + seats[0] * plan.places[2])
+        m, v = stage + STAGE, stage + (STAGE + plane)
+        while True:
+            block, slab = divmod(native.fetch_add(scratch, 0, 1), plan.slabs)
+            first, start, stop = (
+                block * plan.block,
+                panels * slab // plan.slabs,
+                panels * (slab + 1) // plan.slabs,
+            )
+            count = min(plan.block, plan.tiles - first)
+            if count <= 0:
+                return
+            for t in range(count):
+                planes = View(recast(v + t * v_row, factor), shape[1] * plane * group, plane * group)
+                place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
+                wild[first + t] = not expand(place, ic, shape, recast(stage, factor), planes)
+            for p in range(shape[0] * shape[1]):
+                for q in range(start, stop):
+                    a = View(v + (p * plane + q // per_group * words), v_row, 1)
+                    b = View(u + (p * u_plane + q * words * NR), NR, 1)
+                    c = View(m + (p * plane + (q - start) * NR), m_row, 1)
+                    multiply(a, b, c, b.data + KC * NR, count, words, False)
+            for t in range(count):
+                if wild[first + t]:
+                    scratch[1] = 1
+                else:
+                    planes = View(m + t * m_row, shape[1] * plane, plane)
+                    place = locate(dst, oc, plan.writes[0], plan.writes[1], first + t)
+                    write_tile(planes, place, (start * NR, min(stop * NR, oc)), tail, stage, plan)
+
+    @kernel
+    def convolve(
+        team: Team, scratch: Array, src: Array, weights: Array, dst: Array, tail: Matrix, plan: Plan
+    ) -> bool:
+        """Return whether any tiles are left to do. They are marked, a byte each, from scratch's second line."""
+        if recast(pointer(weights), types.int32)[plan.places[0] - WORDS]:
+            scratch.view(np.uint8)[4 * WORDS : 4 * WORDS + plan.tiles] = 1
+            return True
+        scratch[0] = scratch[1] = 0  # the next task, and the result
+        arrays = pointer(src), pointer(weights), pointer(dst), view(tail)
+        entry, record = native.bind(work, (arrays, plan, scratch))
+        share_out(team, DYNAMIC, len(team), 1, entry, record)
+        return scratch[1] != 0
+
+    buffers = (any_array(dtype, 1) for dtype in dtypes[:3])
+    return convolve.compile((TEAM, SCRATCH, *buffers, any_array(dtypes[3]), plan_type))
+
+
+def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
+    op, shape, taps = direct.op, weights.derived.shape, weights.shape[-1]
+    reads, writes = stages.cuts(op, shape)
+    ic, oc, group = direct.source.shape[1], direct.target.shape[1], 1 + op.is_int8
+    panels, tiles = -(-oc // NR), stages.count_tiles(op, shape)
+    rows = odd_lines(-(-ic // group)), odd_lines(-(-panels // slabs) * NR)
+    plane = odd_lines(block * max(rows))
+    seat = STAGE + (math.prod(shape) + 1) * plane
+    places = (
+        weights.derived_at * weights.numpy_dtype.itemsize // 4 + WORDS,
+        WORDS + odd_lines(tiles // 4 + 1),
+        seat,
+    )
+    scale = math.prod(matrices(span, taps, op.is_int8).scale for span in shape)
+    groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
+    strides, inverse = (*rows, plane, plane_words(weights)), pow(scale // 4 or 1, -1, 2**32)
+    return Plan(shape, reads, writes, (ic, oc), groups, tiles, block, slabs, strides, places, inverse)
+
+
+def _wild_boxes(plan: Plan, scratch: Array) -> Matrix:
+    """The outputs of the tiles that were left to do, as the direct kernel takes them."""
+    (h, w), marks = plan.writes, scratch.view(np.uint8)[4 * WORDS :][: plan.tiles]
+    n, y, x = np.nonzero(marks.reshape(-1, h.tiles, w.tiles))
+    starts = np.stack([n, 0 * n, y * h.step, x * w.step], axis=1)
+    stops = np.minimum(np.add(starts, (1, 1, h.step, w.step)), (plan.tiles, 1, h.size, w.size))
+    return np.stack([starts, stops], axis=2).reshape(-1, 8)
+
+
+def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, slabs: int) -> Implementation:
+    """A forward or backward_data pass, on tiles that span `shape`, in tasks of a `block` and one of `slabs`."""
+    direct, weights = Direct(op, attr), Planes(shape, not op.is_forward).after(op.weights)
+    plan, epilogue = _plan(direct, weights, block, slabs), direct.epilogue
+    spare = odd_lines(direct.weights.nbytes // 4 + 1) // 2  # the direct kernel's weights, at scratch's start
+
+    def prepare() -> Run:
+        dtypes = *(desc.numpy_dtype for desc in (direct.source, weights, direct.target)), epilogue.dtype
+        convolve = _convolver(weights.shape[-1], epilogue.finish, dtypes, typeof(plan))
+        fallback = cache(lambda: (copier(ordinary, direct.weights), direct.prepare()))
+
+        def run(team: Team, scratch: Array, src: Array, weights: Array, dst: Array, bias: Any = None) -> None:
+            if convolve(team, scratch, src, weights, dst, epilogue.tail(bias), plan):
+                (reorder, redo), boxes, copy = (
+                    fallback(),
+                    _wild_boxes(plan, scratch),
+                    scratch.view(np.float32),
+                )
+                reorder(team, weights, copy)
+                redo(team, scratch[spare:], src, copy, dst, bias, boxes)
+
+        if op.is_forward:
+            return run
+        return lambda team, scratch, diff_dst, weights, diff_src: run(
+            team, scratch, diff_dst, weights, diff_src
+        )
+
+    ordinary = weights.as_(weights.format)
+    size = max(
+        4 * (plan.places[1] + threads * plan.places[2]), 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
+    )
+    name = stages.label(shape, weights.shape[-1])
+    return Implementation(name, *op.natives(weights), prepare, op.geometry.flops, size, epilogue.updates)
