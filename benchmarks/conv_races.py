@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 
+import labkit.dnn.functional as F
 from benchmarks import conv_peers, peers
 from benchmarks.dense import NARROWEST
 from benchmarks.descriptors import Layer
@@ -18,7 +18,6 @@ from labkit.runtime.jit import Array
 
 FUNCTIONAL = "`functional`, with its reorders and packing"
 TOLERANCE = 1e-4
-HAS_F = find_spec("labkit.dnn.functional") is not None
 
 
 def operation(layer: Layer, types: tuple[str, ...] = ("f32",) * 4, **options: Any) -> Any:
@@ -47,8 +46,6 @@ def reference(layer: Layer, x: Array, w: Array, b: Array) -> Array:
 def functional(
     layer: Layer, x: Array, w: Array, b: Array | None, threads: int, dy: Array | None = None
 ) -> Ready:
-    import labkit.dnn.functional as F
-
     F.set_num_threads(threads)
     x, w = conv_peers.evened(layer, torch.from_numpy(x)).numpy(), conv_peers.torch_weights(layer, w).numpy()
     stride, padding, dilation, beyond = conv_peers.window(layer)
@@ -91,7 +88,7 @@ def forward(layer: Layer) -> Problem:
         lambda y: error(y, expect()) < TOLERANCE,
         (4 * (math.prod(layer.src) + math.prod(layer.weights)), 4 * math.prod(layer.dst)),
         layer.flops,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data(), threads))} if HAS_F else {},
+        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data(), threads))},
     )
 
 
@@ -122,9 +119,7 @@ def backward(layer: Layer) -> Problem:
         lambda gradients: max(map(error, gradients, expect())) < TOLERANCE,
         (x + w + y, x + w),
         2 * layer.flops,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:3], None, threads, data()[3]))}
-        if HAS_F
-        else {},
+        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:3], None, threads, data()[3]))},
     )
 
 
@@ -164,5 +159,5 @@ def int8(layer: Layer) -> Problem:
         (math.prod(layer.src) + math.prod(layer.weights), math.prod(layer.dst)),
         layer.flops,
         NARROWEST,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:4], threads))} if HAS_F else {},
+        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:4], threads))},
     )
