@@ -94,12 +94,15 @@ def test_gradients_match_finite_differences(kind, src, shape, window):
         assert np.vdot(got[name], direction) == pytest.approx(slope, rel=1e-4)
 
 
-def test_without_a_bias_and_into_a_format_that_was_asked_for():
+@pytest.mark.parametrize(("shape", "form"), [((11, 6, 3, 3), "OIhw8i8o"), ((2, 3, 3, 3, 3), "goihw")])
+def test_without_a_bias_and_into_a_format_that_was_asked_for(shape, form):
     rng = np.random.default_rng(3)
-    x, dy = small_integers(rng, (2, 5, 6, 6)), small_integers(rng, (2, 11, 4, 4))
-    got = run(convolution(x, (11, 5, 3, 3), has_bias=False, form="OIhw8i8o"), src=x, diff_dst=dy)
+    x = small_integers(rng, (2, 6, 6, 6))
+    op = convolution(x, shape, has_bias=False, form=form)
+    dy = small_integers(rng, op.dst.shape)
+    got = run(op, src=x, diff_dst=dy)
     assert list(got) == ["diff_weights"]
-    assert_array_equal(got["diff_weights"], backward_weights(x, dy, (11, 5, 3, 3)))
+    assert_array_equal(got["diff_weights"], backward_weights(x, dy, shape))
 
 
 def test_an_empty_batch_gives_zeros():
@@ -111,7 +114,7 @@ def test_an_empty_batch_gives_zeros():
 
 @pytest.mark.parametrize("shape", [(2, 2, 1, 1), (2, 1, 1, 1, 1)])
 def test_a_long_sum_of_equal_terms_does_not_drift(shape):
-    """Added one by one in float32, these two million terms come out 1% wrong."""
+    """Added one by one in float32, these two million terms come out 2% short."""
     x = np.full((8, 2, 512, 512), 0.1, np.float32)
     got = run(convolution(x, shape), threads=1, src=np.ones_like(x), diff_dst=x)
     for gradient in got.values():

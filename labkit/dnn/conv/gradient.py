@@ -27,6 +27,7 @@ from labkit.tuned.packing import share
 
 PART = 32 * KC  # pixels
 PARTIAL_SUMS = 2 << 20  # floats, beyond which parts grow longer instead of more
+NONE = np.empty(0, np.float32)
 
 
 class Tasks(NamedTuple):
@@ -50,7 +51,7 @@ class Summation(NamedTuple):
 
     @property
     def tasks(self) -> Tasks:
-        """Threads divide the longer side of X, since a part costs a copy of dW, and a band a copy of dY."""
+        """Threads divide the longer side of X, since parts repeat dW, and bands of rows repeat dY."""
         batch, groups, ic, n, window = self.geometry
         m, k = self.geometry.taps * ic, max(batch, 1) * math.prod(window.outputs(3))
         if self.geometry.is_depthwise:
@@ -70,13 +71,13 @@ class Summation(NamedTuple):
         return LINE + 4 * (self.threads * SEAT + (parts - 1) * groups * (m + 1) * n)
 
     def prepare(self) -> Run:
-        """`run(team, scratch, x, dy, dw, db)`, where an empty db asks for no bias."""
+        """`run(team, scratch, x, dy, dw, db)`, where NONE for db asks for no bias."""
         summer = _summer(add_depthwise if self.geometry.is_depthwise else add_dense)
         return partial(summer, self.tasks, self.geometry.window)
 
 
 class Bundled(NamedTuple):
-    """Groups too narrow to fill a register, summed `size` at a time as one group whose diagonal is kept."""
+    """Groups too narrow to fill a tile, summed `size` at a time as one group whose diagonal is kept."""
 
     geometry: Geometry
     threads: int
@@ -100,7 +101,7 @@ class Bundled(NamedTuple):
             blocks = scratch.view(np.float32)[start : start + size * groups * taps * ic * oc]
             sum_whole(team, scratch, x, dy, blocks, db)
             diagonal = np.einsum("btgigo->bgtio", blocks.reshape(-1, taps, size, ic, size, oc))
-            dw.reshape(diagonal.shape)[...] = diagonal
+            dw[: diagonal.size].reshape(diagonal.shape)[...] = diagonal
 
         return run
 
@@ -117,33 +118,27 @@ def backward_weights(op: Weighted, threads: int) -> Implementation:
     geometry, taps = op.geometry, formats.spatial(op.src.ndim - 2)
     matrix = taps + ("oi" if op.transposed else "io")
     form = taps + "igo" if geometry.is_depthwise else "g" * op.is_grouped + matrix
-    sums = _summation(geometry, threads), bias_gradient(op.dst, threads)
+    weights, bias = _summation(geometry, threads), bias_gradient(op.dst, threads)
 
     def prepare() -> Run:
-        weights, none = sums[0].prepare(), np.empty(0, np.float32)
-        bias = sums[1].prepare() if op.transposed and op.bias else None
+        sum_weights = weights.prepare()
+        sum_bias = bias.prepare() if op.transposed and op.bias else None
 
         def run(
-            team: Team,
-            scratch: Array,
-            src: Array,
-            diff_dst: Array,
-            diff_weights: Array,
-            diff_bias: Array = none,
+            team: Team, scratch: Array, src: Array, diff_dst: Array, diff_weights: Array, **more: Array
         ) -> None:
+            db = more.get("diff_bias", NONE)
             if op.transposed:
-                weights(team, scratch, diff_dst, src, diff_weights, none)
+                sum_weights(team, scratch, diff_dst, src, diff_weights, NONE)
             else:
-                weights(team, scratch, src, diff_dst, diff_weights, diff_bias)
-            if bias:
-                bias(team, scratch, none, diff_dst, none, diff_bias)
+                sum_weights(team, scratch, src, diff_dst, diff_weights, db)
+            if sum_bias:
+                sum_bias(team, scratch, NONE, diff_dst, NONE, db)
 
         return run
 
-    name, scratch_bytes = (
-        "depthwise" if geometry.is_depthwise else "direct",
-        max(s.scratch_bytes for s in sums),
-    )
+    name = "depthwise" if geometry.is_depthwise else "direct"
+    scratch_bytes = max(weights.scratch_bytes, bias.scratch_bytes)
     return Implementation(name, *op.natives(op.weights.as_(form)), prepare, geometry.flops, scratch_bytes)
 
 
@@ -180,9 +175,8 @@ def _summer(add_chunk: Kernel) -> Kernel:
                 return
             own = sums + (index - 1) * (size + groups * n)
             weights, bias = (own, own + size) if index else (dw, db)
-            image = (
-                Image(x + j, ic, n, window) if is_depthwise else Image(x + g * ic, ic, groups * ic, window)
-            )
+            channel, step = (j, n) if is_depthwise else (g * ic, groups * ic)
+            image = Image(x + channel, ic, step, window)
             right, block = View(dy + (g * n + j), groups * n, 1), View(weights + (g * m * n + j), n, 1)
             rows, cols = (band * mc, min(band * mc + mc, m)), min(nc, n - j)
             start, stop = index * part, min(index * part + part, k)
@@ -204,7 +198,10 @@ def _summer(add_chunk: Kernel) -> Kernel:
         entry, record = native.bind(work, (tasks, window, arrays, len(db) > 0, scratch))
         share_out(team, DYNAMIC, len(team), 1, entry, record)
         size, channels = tasks.groups * tasks.m * tasks.n, tasks.groups * tasks.n
-        for total, others, count in (pointer(dw), sums, size), (pointer(db), sums + size, len(db)):
+        for total, others, count in (
+            (pointer(dw), sums, size),
+            (pointer(db), sums + size, min(len(db), channels)),
+        ):
             if tasks.parts > 1 and count:
                 entry, record = native.bind(_add_parts, (total, others, tasks.parts - 1, size + channels))
                 share_out(team, DYNAMIC, count, 4096, entry, record)
