@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, dnn_conv, dnn_rnn, images, sparse
+from benchmarks import costs, dense, dnn_conv, dnn_data, dnn_rnn, images, sparse
 from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
@@ -24,6 +24,7 @@ MODULES = [
     dense,
     sparse,
     images,
+    dnn_data,
     dnn_conv,
     dnn_rnn,
 ]

@@ -114,3 +114,14 @@ def test_shuffle_and_back(axis, size, dtype, form):
 def test_refusals(make, reason):
     with pytest.raises((ValueError, TypeError), match=reason):
         make()
+
+
+@pytest.mark.parametrize("form", ["nchw", "nhwc", "nChw8c"])
+@pytest.mark.parametrize("dtype", ["f32", "u8"])
+@pytest.mark.parametrize(("axis", "lengths"), [(0, [1, 2]), (1, [72, 0, 64, 200]), (1, [65, 3]), (2, [1, 9])])
+def test_concat_in_one_format(axis, lengths, dtype, form):
+    rng = np.random.default_rng(0)
+    shapes = [[length if i == axis else size for i, size in enumerate((2, 37, 9, 11))] for length in lengths]
+    arrays = [whole_numbers(rng, shape, DTYPES[dtype], 0, 255) for shape in shapes]
+    result = run(dnn.Concat([like(x, form) for x in arrays], axis), threads=3, **numbered(arrays))
+    np.testing.assert_array_equal(result["dst"], np.concatenate(arrays, axis))

@@ -4,6 +4,7 @@ A tile of the sum stays in registers while every term streams past, so it is rou
 one of the terms. Types are told apart as it runs, so that one compiled kernel serves them all.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from labkit.dnn.core.desc import DTYPES
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
 from labkit.runtime.memory import TEAM, Pointer, any_array, pointer, pointer_at
@@ -34,10 +36,12 @@ def blender(
     factors, kinds = np.array([1, *scales[1:]], np.float32), np.array([TYPES.index(name) for name in dtypes])
     is_whole = "f32" not in dtypes and not (table % 1).any() and not (factors % 1).any()
     compiled = _kernel(np.float64 if is_whole and "s32" in dtypes else np.float32)  # which has 24 bits
-    size = int(np.prod(shape))
+    size, locators = int(np.prod(shape)), [locator(DTYPES[name].itemsize) for name in dtypes]
 
     def blend(team: Team, *buffers: Array) -> None:
-        compiled(team, size, np.array([*map(_address, buffers)]), kinds, factors, table, run, down)
+        compiled(
+            team, size, np.array([*map(operator.call, locators, buffers)]), kinds, factors, table, run, down
+        )
 
     return blend
 
@@ -55,31 +59,37 @@ def _spread(scales: Array, shape: Sequence[int]) -> tuple[Array, int]:
     return np.tile(table.repeat(run), SHORTEST_RUN if table.size * run < SHORTEST_RUN else 1), 1
 
 
+@cache
+def locator(itemsize: int) -> Callable[[Array], int]:
+    """A function that gives the address of a flat buffer, much sooner than NumPy does."""
+    return _address.compile((any_array(f"u{itemsize}", 1),))
+
+
 @kernel
 def _address(buffer: Array) -> Any:
     return np.intp(buffer.ctypes.data)
 
 
 @inlined
-def _load(like: Any, address: int, kind: int, at: int) -> Any:
+def _load(like: Any, place: int, kind: int, at: int) -> Any:
     if kind == F32:
-        return tile.load(like, pointer_at(address, np.float32), at, 0)
+        return tile.load(like, pointer_at(place, np.float32), at, 0)
     if kind == S32:
-        return tile.load(like, pointer_at(address, np.int32), at, 0)
+        return tile.load(like, pointer_at(place, np.int32), at, 0)
     if kind == S8:
-        return tile.load(like, pointer_at(address, np.int8), at, 0)
-    return tile.load(like, pointer_at(address, np.uint8), at, 0)
+        return tile.load(like, pointer_at(place, np.int8), at, 0)
+    return tile.load(like, pointer_at(place, np.uint8), at, 0)
 
 
 @inlined
-def _store(values: Any, address: int, kind: int, at: int, down: bool) -> None:
+def _store(values: Any, place: int, kind: int, at: int, down: bool) -> None:
     words, signed, unsigned = (
-        pointer_at(address, np.int32),
-        pointer_at(address, np.int8),
-        pointer_at(address, np.uint8),
+        pointer_at(place, np.int32),
+        pointer_at(place, np.int8),
+        pointer_at(place, np.uint8),
     )
     if kind == F32:
-        tile.store(values, pointer_at(address, np.float32), at, 0)
+        tile.store(values, pointer_at(place, np.float32), at, 0)
     elif kind == S32:
         tile.store(quantized(values, words, down), words, at, 0)
     elif kind == S8:
@@ -90,7 +100,7 @@ def _store(values: Any, address: int, kind: int, at: int, down: bool) -> None:
 
 @cache
 def _kernel(real: Any) -> Kernel:
-    wide = 4 * cpu.SIMD.width // np.dtype(real).itemsize
+    wide = 8 * cpu.SIMD.width // np.dtype(real).itemsize
 
     @inlined
     def tiles(like: Any, width: int, terms: Any, scales: Pointer, varies: bool, at: int, stop: int) -> int:
@@ -114,6 +124,7 @@ def _kernel(real: Any) -> Kernel:
             start = at - at % period
             scales, stop = table + (-start if varies else at // run % length), min(start + period, last)
             at = tiles(tile.zeros(like, 1, wide), wide, terms, scales, varies, at, stop)
+            at = tiles(tile.zeros(like, 1, 8), 8, terms, scales, varies, at, stop)
             at = tiles(tile.zeros(like, 1, 1), 1, terms, scales, varies, at, stop)
 
     @kernel

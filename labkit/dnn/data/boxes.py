@@ -23,6 +23,10 @@ class Box(NamedTuple):
     src: int = 0
     dst: int = 0
 
+    @property
+    def size(self) -> int:
+        return math.prod(loop.size for loop in self.loops)
+
 
 class Ruler(NamedTuple):
     """Where the indices from `origin` on lie along one axis. Each digit is a (place value, stride)."""

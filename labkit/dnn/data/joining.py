@@ -1,8 +1,9 @@
 """Sum and concat, which make one tensor of several. Their inputs are src0, src1, and so on."""
 
-import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from labkit.dnn.core import formats
 from labkit.dnn.core.attr import Attr
@@ -12,6 +13,7 @@ from labkit.dnn.core.operation import Implementation, Operation, Run, dimensions
 from labkit.dnn.data.axes import axis_of
 from labkit.dnn.data.blending import blender
 from labkit.dnn.data.copying import finisher, placer
+from labkit.dnn.data.stitching import NARROWEST, stitcher
 from labkit.runtime.jit import Array
 from labkit.runtime.team import Team
 
@@ -108,35 +110,51 @@ class Concat(Joining):
         for name, src in self.sources.items():
             tensor(src, name, [first.dtype], self._shape(sum(src.shape[self.axis : self.axis + 1])))
         if self.dst is not None:
-            tensor(self.dst, "dst", [first.dtype], self._shape(self._starts[-1]))
+            tensor(self.dst, "dst", [first.dtype], self._whole)
 
     @property
     def auxiliary(self) -> str:
         return f"axis:{self.axis}"
 
     @property
-    def _starts(self) -> list[int]:
-        return [0, *itertools.accumulate(src.shape[self.axis] for src in self.srcs)]
+    def _whole(self) -> tuple[int, ...]:
+        return self._shape(sum(src.shape[self.axis] for src in self.srcs))
 
     def _shape(self, length: int) -> tuple[int, ...]:
         return tuple(length if axis == self.axis else size for axis, size in enumerate(self.srcs[0].shape))
 
     def implement(self, threads: int, attr: Attr, hint: Implementation | None) -> Implementation:
-        dst = self.formatted(self.dst or MemoryDesc(self._shape(self._starts[-1]), self.srcs[0].dtype))
+        dst = self.formatted(self.dst or MemoryDesc(self._whole, self.srcs[0].dtype))
         inputs = {name: src.or_(dst.format) for name, src in self.sources.items()}
+        filled = {name: src for name, src in inputs.items() if src.size}
+        prepare = self._stitching(filled, dst) or partial(self._placing, filled, dst)
+        return Implementation("copy", inputs, {"dst": dst}, prepare)
+
+    def _stitching(self, srcs: dict[str, MemoryDesc], dst: MemoryDesc) -> Callable[[], Run] | None:
+        """The way for tensors that are all dense in dst's format, with long rows of whole blocks."""
+        form, itemsize, names = formats.parse(dst.format), dst.numpy_dtype.itemsize, [*srcs, "dst"]
+        rows = math.prod(part.size for part in dst.parts[: form.order.index(self.axis)])
+        for desc in *srcs.values(), dst:
+            is_alike = desc == desc.as_(dst.format) and desc.shape[self.axis] % form.block(self.axis) == 0
+            if not is_alike or desc.nbytes < rows * NARROWEST:
+                return None
 
         def prepare() -> Run:
-            corners = ([start * (axis == self.axis) for axis in range(dst.ndim)] for start in self._starts)
-            places, finish = (
-                {name: placer(src, dst, next(corners)) for name, src in inputs.items()},
-                finisher(dst),
-            )
+            stitch = stitcher(rows, [src.nbytes // rows for src in srcs.values()], itemsize)
+            return lambda team, scratch, **buffers: stitch(team, *map(buffers.get, names))
 
-            def run(team: Team, scratch: Array, dst: Array, **srcs: Array) -> None:
-                for name, place in places.items():
-                    place(team, srcs[name], dst)
-                finish(team, dst)
+        return prepare
 
-            return run
+    def _placing(self, srcs: dict[str, MemoryDesc], dst: MemoryDesc) -> Run:
+        """The way for any others: each is reordered into its place."""
+        corner, places, finish = [0] * dst.ndim, {}, finisher(dst)
+        for name, src in srcs.items():
+            places[name] = placer(src, dst, corner)
+            corner[self.axis] += src.shape[self.axis]
 
-        return Implementation("copy", inputs, {"dst": dst}, prepare)
+        def run(team: Team, scratch: Array, dst: Array, **buffers: Array) -> None:
+            for name, place in places.items():
+                place(team, buffers[name], dst)
+            finish(team, dst)
+
+        return run

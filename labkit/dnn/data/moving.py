@@ -1,8 +1,8 @@
 """The kernel that moves a box of elements, one tile at a time.
 
     a task     a block of the three innermost loops, which stays in L1 or L2; any others take one step
-    registers  part of a run that is contiguous on both sides; a square, transposed; two to four rows, woven
-               into one or out of it; or else a single element
+    registers  parts of runs that are contiguous on both sides; a square, transposed; two to four rows,
+               woven into one or out of it; or else a single element
 
 Only the tile is compiled in: the loops are a table. A tile that would overhang an edge steps back.
 """
@@ -48,9 +48,8 @@ def mover(box: Box, itemsize: int) -> Callable[[Team, Array, Array], None]:
     loops = [ONCE] * 3 + merged(box.loops)
     inner = loops.pop()
     across = min(loops, key=lambda loop: loop.src or math.inf)
-    is_small = math.prod(loop.size for loop in box.loops) < WORTH_COMPILING
-    move = Move() if is_small else _move_for(across, inner, itemsize)
-    middle = across if move.rows > 1 else loops[-1]
+    move = _move_for(inner, loops[-1], across, itemsize) if box.size >= WORTH_COMPILING else Move()
+    middle = loops[-1] if move.turn is _as_it_is else across
     loops.remove(middle)
     if move == Move() and inner.size < min(middle.size, 8):
         middle, inner = inner, middle
@@ -60,7 +59,7 @@ def mover(box: Box, itemsize: int) -> Callable[[Team, Array, Array], None]:
     room = TASK // itemsize
     cols = _block(inner, STREAMS if move.turn is transposed else room, move.cols)
     rows = _block(
-        middle, STREAMS if move.rows == 1 and 0 < outer.src < middle.src else room // cols, move.rows
+        middle, STREAMS if move.turn is _as_it_is and 0 < outer.src < middle.src else room // cols, move.rows
     )
     blocks = [(loop, 1) for loop in loops if loop != ONCE]
     blocks += (outer, _block(outer, room // (rows * cols), 1)), (middle, rows), (inner, cols)
@@ -69,11 +68,11 @@ def mover(box: Box, itemsize: int) -> Callable[[Team, Array, Array], None]:
     return lambda team, src, dst: run(team, tasks, table, src, first, dst, to)
 
 
-def _move_for(across: Loop, inner: Loop, itemsize: int) -> Move:
-    """The best tile, given the loops that take the shortest steps through the source and the destination."""
-    lanes = min(cpu.SIMD.width // itemsize, 16)
+def _move_for(inner: Loop, second: Loop, across: Loop, itemsize: int) -> Move:
+    """The best tile, given the destination's two innermost loops, and the source's among all but the first."""
+    lanes, line = min(cpu.SIMD.width // itemsize, 16), LINE // itemsize
     if inner.src == inner.dst == 1:
-        return Move(1, _power_of_two(min(inner.size, LINE // itemsize)))
+        return Move(4 if inner.size <= line and second.size >= 4 else 1, _power_of_two(min(inner.size, line)))
     if across.src == inner.dst == 1:
         if across.dst == inner.size <= 4 and across.size >= lanes:
             return Move(lanes, inner.size, woven)
@@ -95,8 +94,8 @@ def _block(loop: Loop, most: int, unit: int) -> int:
 
 @cache
 def _kernel(itemsize: int, rows: int, cols: int, turn: Any) -> Kernel:
-    weaves, unweaves = turn is woven, turn is unwoven
-    height, width = (cols, rows) if weaves else (rows, cols)
+    by_columns, weaves, unweaves = turn in (transposed, woven), turn is woven, turn is unwoven
+    height, width = (cols, rows) if by_columns else (rows, cols)
 
     @inlined
     def work(loops: Pointer, count: int, src: Pointer, dst: Pointer, tasks: Span) -> None:
@@ -122,7 +121,9 @@ def _kernel(itemsize: int, rows: int, cols: int, turn: Any) -> Kernel:
                     while column < right:
                         j = min(column, n - cols)
                         at, to = i * a_down + j * a_across, i * b_down + j * b_across
-                        values = tile.load(like, plane, at, width if unweaves else a_across)
+                        values = tile.load(
+                            like, plane, at, width if unweaves else a_across if by_columns else a_down
+                        )
                         tile.store(turn(values), target, to, width if weaves else b_down)
                         column += cols
                     row += rows
