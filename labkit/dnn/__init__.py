@@ -13,4 +13,9 @@ from labkit.dnn.core.verbose import set_verbose, verbose_log
 from labkit.dnn.data.joining import Concat, Sum
 from labkit.dnn.data.reorder import Reorder
 from labkit.dnn.data.shuffle import Shuffle
+from labkit.dnn.layers.batch_norm import BatchNorm
+from labkit.dnn.layers.eltwise import Eltwise
+from labkit.dnn.layers.lrn import LRN
+from labkit.dnn.layers.pooling import Pooling
+from labkit.dnn.layers.softmax import Softmax
 from labkit.dnn.rnn.operation import RNN

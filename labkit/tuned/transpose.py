@@ -36,9 +36,9 @@ def transpose(a: Any, *, out: Matrix | None = None, threads: int | None = None) 
 
 
 @cache
-def transposer(size: int) -> Kernel:
-    """`run(team, a, b)`, which sets b to a's transpose. Items have `size` bytes; b is contiguous."""
-    side, line = min(cpu.SIMD.width // size, 16), LINE // size
+def band_transposer(size: int) -> Kernel:
+    """The kernel that turns some columns of the m × n matrix a into rows of b. Items have `size` bytes."""
+    side, line = _side(size), LINE // size
 
     @inlined
     def work(a: View, b: View, m: int, n: int, skew: int, columns: Span) -> None:
@@ -58,6 +58,18 @@ def transposer(size: int) -> Kernel:
                         prefetch(square, a.data, i * a.down + j + 2 * line, a.down)
                         values = tile.load(square, a.data, i * a.down + j, a.down)
                         tile.store(transposed(values), b.data, j * b.down + i, b.down)
+
+    return work
+
+
+def _side(size: int) -> int:
+    return min(cpu.SIMD.width // size, 16)
+
+
+@cache
+def transposer(size: int) -> Kernel:
+    """`run(team, a, b)`, which sets b to a's transpose. Items have `size` bytes; b is contiguous."""
+    work, side, line = band_transposer(size), _side(size), LINE // size
 
     @kernel
     def run(team: Team, a: Matrix, b: Matrix) -> None:
