@@ -14,6 +14,7 @@ from labkit.runtime import cpu
 from labkit.runtime.tile import Emitter, Tile, emits, spacing
 
 HAS_PAIRS = cpu.X86  # whether `rank2` is faster than two `rank1`
+HAS_AVX2 = cpu.SIMD.name == "avx2" and "avx2" in cpu.FEATURES  # and nothing wider is in use
 HAS_QUADS = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cpu.FEATURES  # `rank4` exists
 
 
@@ -22,6 +23,8 @@ def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], A
         def body(e: Emitter, total: Any, data: Any, at: Any, step: Any, vector: Any) -> Any:
             values = map(e.builder.load, e.addresses(a, data, at, step, acc.rows))
             scales = [e.splat(e.context.cast(e.builder, x, a.dtype, acc.dtype), acc.lanes) for x in values]
+            if multiply_add is _add_pairs and HAS_AVX2 and acc.lanes >= 8:
+                scales = [_loaded_as_float(e, scale) for scale in scales]
             factors = zip(itertools.product(scales, e.rows(vector)), e.rows(total), strict=True)
             return e.tile(multiply_add(e, s, x, t) for (s, x), t in factors)
 
@@ -29,6 +32,12 @@ def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], A
 
     update.__name__ = name  # the compile cache tells closures apart by the names of what they capture
     return intrinsic(update)
+
+
+def _loaded_as_float(e: Emitter, splat: Any) -> Any:
+    """On AMD's cores, a broadcast of integers takes a slot of arithmetic, and one of floats does not."""
+    register = e.builder.bitcast(e.shuffle(splat, splat, range(8)), e.vector_type(types.float32, 8))
+    return e.builder.bitcast(e.joined([e.hidden(register, "x")] * (splat.type.count // 8)), splat.type)
 
 
 def _add_pairs(e: Emitter, x: Any, y: Any, total: Any) -> Any:
@@ -89,10 +98,10 @@ def fused(typing: Any, like: Any, tile: Any) -> Any:
 
     def body(e: Emitter, _: Any, value: Any) -> Any:
         rows = e.rows(value)
-        words = e.vector_type(like.dtype, like.cols)
+        words = e.vector_type(like.dtype, like.lanes)
         if tile.rows == 1:
             narrow = like.dtype if tile.cols == like.cols else types.Integer.from_bitwidth(bits)
-            return e.tile([e.builder.bitcast(e.convert(rows[0], tile.dtype, narrow), words)])
+            return e.tile(e.builder.bitcast(e.convert(row, tile.dtype, narrow), words) for row in rows)
         result = words(None)
         for i, row in enumerate(rows):
             field = e.builder.and_(e.convert(row, tile.dtype, like.dtype), words((1 << bits) - 1))

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from labkit.runtime import cpu
-from labkit.runtime.tile import INT, Emitter, Tile, define, emits
+from labkit.runtime.tile import INT, Emitter, Tile, define, emits, spacing
 
 
 @intrinsic(prefer_literal=True)
@@ -63,6 +63,25 @@ def _taps(n: int, down: bool) -> Any:
 
 
 one_tap, two_down, three_down, four_along = _taps(1, True), _taps(2, True), _taps(3, True), _taps(4, False)
+
+
+@intrinsic(prefer_literal=True)
+def slid(typing: Any, acc: Any, weights: Any, memory: Any, at: Any, step: Any, stride: Any) -> Any:
+    """acc[i, :] + Σ weights[k, :] × row (i × stride + k) of memory, each of which is loaded once."""
+    if not isinstance(stride, types.IntegerLiteral):
+        return None
+
+    def body(e: Emitter, total: Any, taps: Any, data: Any, at: Any, step: Any, _: Any) -> Any:
+        sums, apart = e.rows(total), stride.literal_value
+        stored, reach = e.vector_type(memory.dtype, acc.cols), (acc.rows - 1) * apart + weights.rows
+        for row, address in enumerate(e.addresses(memory, data, at, step, reach)):
+            values = e.convert(e.load(address, stored), memory.dtype, acc.dtype)
+            for k, tap in enumerate(e.rows(taps)):
+                if (row - k) % apart == 0 and 0 <= (i := (row - k) // apart) < acc.rows:
+                    sums[i] = e.multiply_add(tap, values, sums[i])
+        return e.tile(sums)
+
+    return acc(acc, weights, memory, types.intp, spacing(step), stride), emits(body)
 
 
 @intrinsic

@@ -60,9 +60,16 @@ class Emitter:
             memory = self.context.make_array(kind)(self.context, self.builder, memory).data
         first = self.builder.gep(memory, [at])
         if isinstance(step.type, ir.PointerType):
+            first = self.hidden(first, "r")  # or a loop would advance a pointer for each row
             offsets = (self.builder.load(self.builder.gep(step, [INT(i)])) for i in range(count))
             return [self.builder.gep(first, [offset]) for offset in offsets]
         return [self.builder.gep(first, [self.builder.mul(step, step.type(i))]) for i in range(count)]
+
+    def hidden(self, value: Any, register: str) -> Any:
+        """The same value, in this class of register, with nothing that LLVM can see of where it came from."""
+        return self.builder.asm(
+            ir.FunctionType(value.type, [value.type]), "", f"={register},0", [value], False
+        )
 
     def load(self, address: Any, vector: Any) -> Any:
         return self.builder.load(self.builder.bitcast(address, vector.as_pointer()), align=1)
