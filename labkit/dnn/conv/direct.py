@@ -79,7 +79,7 @@ class Direct:
         return np.stack([src, index * size, group * oc + first, np.minimum(width, oc - first)], axis=1)
 
     def _layout(self, slabs: int) -> Array:
-        """All that the kernel knows of the problem: three counts, `Steps` for each axis, panels and bands."""
+        """All that the kernel knows of the problem: four counts, `Steps` for each axis, panels and bands."""
         axes = [bands.Bands(np.array([[0, self.outputs[0], 0, 0, 1]]), 1, 1, 1, 1)]
         axes += map(bands.gathering if self.gathers else bands.scattering, self.window)
         steps: list[int] = []
@@ -99,7 +99,7 @@ class Direct:
             ]
             steps += [axis.reach * src, axis.tap_step * tap]
             tables.append(np.stack([output, count, taps, source * src, first * tap, output * dst], axis=1))
-        counts = self.words, len(self._panels), slabs
+        counts = self.words, len(self._panels), slabs, self.op.geometry.taps
         return np.concatenate([counts, steps, self._panels, *tables], axis=None, dtype=np.int64)
 
     def _tasks(self, seats: int) -> tuple[Array, Matrix]:

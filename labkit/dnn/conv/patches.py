@@ -21,7 +21,7 @@ from numba import from_dtype, types
 from labkit.runtime import native, tile
 from labkit.runtime.algebra import fused
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import TEAM, Pointer, View, any_array, pointer, recast, room, view
+from labkit.runtime.memory import TEAM, Pointer, View, any_array, pointer, prefetch, recast, room, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format
 
@@ -78,33 +78,60 @@ def _clipped(bands: Pointer, index: int, steps: Steps, bounds: Pointer) -> Band:
     return Band(stop - start, band[2], band[3] + start * steps.src, band[4], band[5] + start * steps.dst)
 
 
+@inlined
+def _list_taps(taps: Pointer, steps: Any, patch: Any, words: int) -> tuple[Pointer, int, int]:
+    """Write where each run of a patch's taps starts in src and weights. Return them, their count and length."""
+    (_, sd, sh, sw), (n, d, h, w), count = steps, patch, 0
+    across, length = (1, words * w.taps) if sw.tap_src == words else (w.taps, words)
+    src, weights = n.src + d.src + h.src + w.src, d.weights + h.weights + w.weights
+    for z in range(d.taps):
+        for y in range(h.taps):
+            for x in range(across):
+                taps[2 * count] = src + z * sd.tap_src + y * sh.tap_src + x * sw.tap_src
+                taps[2 * count + 1] = weights + z * sd.tap_weights + y * sh.tap_weights + x * sw.tap_weights
+                count += 1
+    return taps, count, length
+
+
 def _tile_kernel(shape: Shape, height: int, finish: Kernel) -> Kernel:
     update, group, width, depthwise = shape.form.update, shape.form.group, shape.width, shape.depthwise
     word, is_packed = from_dtype(np.dtype(shape.form.word)), group > 1
     factor, run = types.int16 if group == 2 else types.int8, group * width
 
     @inlined
-    def convolve_tile(a: Any, b: Pointer, c: Any, tail: View, taps: Any, channel: int, cols: int) -> None:
-        (kd, kh, kw), (d, h, w), words = taps
-        like = recast(b, word)
+    def convolve_tile(
+        a: Any, b: Pointer, c: Any, tail: View, runs: Any, channel: int, cols: int, soon: Any
+    ) -> None:
+        (taps, count, words), like = runs, recast(b, word)
         acc, row = tile.zeros(like, height, width), tile.zeros(like, 1, width)
-        for z in range(kd):
-            for y in range(kh):
-                for x in range(kw):
-                    src = a.data + (z * d.tap_src + y * h.tap_src + x * w.tap_src)
-                    panel = b + (z * d.tap_weights + y * h.tap_weights + x * w.tap_weights) * group
-                    if depthwise:
-                        values = tile.load_part(acc, src, 0, a.down, height, cols)
-                        acc = acc + values * tile.load(acc, panel, 0, 0)
+        prefetch(acc, c.data, channel + c.across, c.down)
+        if depthwise and cols == width:
+            if count:
+                prefetch(acc, a.data, taps[2 * count - 2] + a.across, a.down)
+            for t in range(count):
+                acc = acc + tile.load(acc, a.data, taps[2 * t], a.down) * tile.load(
+                    acc, b, taps[2 * t + 1], 0
+                )
+        elif depthwise:
+            for t in range(count):
+                values = tile.load_part(acc, a.data, taps[2 * t], a.down, height, cols)
+                acc = acc + values * tile.load(acc, b, taps[2 * t + 1], 0)
+        else:
+            at, pace = soon
+            for t in range(count):
+                src, panel = a.data + taps[2 * t], b + taps[2 * t + 1] * group
+                for k in range(words):
+                    prefetch(tile.zeros(b, 1, 1), src, at + k * pace, 0)
+                    if is_packed:
+                        factors = tile.zeros(recast(b, factor), 1, run)
+                        row = fused(row, tile.load(factors, panel, k * run, 0))
                     else:
-                        for k in range(words):
-                            if is_packed:
-                                factors = tile.zeros(recast(b, factor), 1, run)
-                                row = fused(row, tile.load(factors, panel, k * run, 0))
-                            else:
-                                row = tile.load(row, panel, k * width, 0)
-                            acc = update(acc, src, k, a.down, row)
-        finish(acc, tail, c.data, channel, c.down, channel, height, cols)
+                        row = tile.load(row, panel, k * width, 0)
+                    acc = update(acc, src, k, a.down, row)
+        if cols >= width:
+            finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), np.intp(width))
+        else:
+            finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), cols)
 
     return convolve_tile
 
@@ -120,15 +147,12 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
     has_short = height > SHORT
 
     @inlined
-    def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, words: int) -> None:
+    def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, runs: Any) -> None:
         (src, weights, dst, tail), (sn, sd, sh, sw), (n, d, h, w) = operands, steps, patch
         table, first, last = panels
         reads, writes = room(tile.zeros(table, 1, height)), room(tile.zeros(table, 1, height))
-        taps = (d.taps, h.taps, w.taps), (sd, sh, sw), words
-        if sw.tap_src == words:  # a row of taps meets one run of src
-            taps = (d.taps, h.taps, 1), (sd, sh, sw), words * w.taps
-        src, dst = src + (n.src + d.src + h.src + w.src), dst + (n.dst + d.dst + h.dst + w.dst)
-        weights = weights + (d.weights + h.weights + w.weights) * group
+        dst = dst + (n.dst + d.dst + h.dst + w.dst)
+        pace = -(-height * sw.src // max(runs[2], 1))
         left, i, z, y, x, read, write = n.outputs * d.outputs * h.outputs * w.outputs, 0, 0, 0, 0, 0, 0
         while left:
             is_short = has_short and (left <= SHORT or height < left <= 2 * SHORT)
@@ -147,19 +171,21 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
                 reads[r], writes[r] = reads[0], writes[0]
             for p in range(first, last):
                 panel = table + 4 * p
-                a, b, c = View(src + panel[0], reads, 1), weights + panel[1] * group, View(dst, writes, 1)
+                a, b = View(src + panel[0], reads, read - reads[0]), weights + panel[1] * group
+                c = View(dst, writes, write - writes[0])
+                soon = read, pace if p == first else 0
                 if is_short:
-                    short(a, b, c, tail, taps, panel[2], panel[3])
+                    short(a, b, c, tail, runs, panel[2], panel[3], soon)
                 else:
-                    tall(a, b, c, tail, taps, panel[2], panel[3])
+                    tall(a, b, c, tail, runs, panel[2], panel[3], soon)
             left -= rows
 
     @inlined
     def work(operands: Any, layout: Pointer, boxes: Pointer, tasks: Span) -> None:
-        words, count, slabs, axes = layout[0], layout[1], layout[2], layout + 3
+        words, count, slabs, axes = layout[0], layout[1], layout[2], layout + 4
         steps = sn, sd, sh, sw = _steps(axes, 0), _steps(axes, 1), _steps(axes, 2), _steps(axes, 3)
         table = axes + 4 * 7
-        bands = table + 4 * count
+        bands, taps = table + 4 * count, np.empty(2 * layout[3], np.int64)
         for task in range(*tasks):
             box, slab = boxes + task // slabs * 8, task % slabs
             panels = table, count * slab // slabs, count * (slab + 1) // slabs
@@ -171,7 +197,8 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
                     for k in range(sw.first, sw.last if h.outputs > 0 else 0):
                         w = _clipped(bands, k, sw, box + 6)
                         if w.outputs > 0:
-                            convolve_patch(operands, steps, (n, d, h, w), panels, words)
+                            runs = _list_taps(pointer(taps), steps, (n, d, h, w), words)
+                            convolve_patch(operands, steps, (n, d, h, w), panels, runs)
 
     @kernel
     def convolve(
@@ -191,7 +218,11 @@ def widener(source: Any, target: Any) -> Kernel:
 
     @inlined
     def work(src: Pointer, dst: Pointer, cols: int, step: int, rows: Span) -> None:
-        for i in range(*rows):
+        piece, near_end = tile.zeros(dst, 1, 16), max(rows[0], rows[1] - 16 // cols - 1)
+        for i in range(rows[0], near_end):
+            for j in range(0, cols, 16):
+                tile.store(tile.load(piece, src, i * cols + j, 0), dst, i * step + j, 0)
+        for i in range(near_end, rows[1]):
             for j in range(cols):
                 dst[i * step + j] = src[i * cols + j]
 
