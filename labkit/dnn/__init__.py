@@ -19,3 +19,4 @@ from labkit.dnn.layers.lrn import LRN
 from labkit.dnn.layers.pooling import Pooling
 from labkit.dnn.layers.softmax import Softmax
 from labkit.dnn.rnn.operation import RNN
+from labkit.dnn.wiring import connect
