@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from labkit.measure.candidate import Candidate, output_for
 from labkit.runtime.jit import Array, Kernel
+from labkit.runtime.memory import origin
 from labkit.runtime.trace import trace
 
 GAP = 5  # lines between buffers, so that arrays whose sizes are powers of two start in different sets
@@ -171,7 +172,7 @@ def _places(arrays: dict[str, Array], line: int) -> tuple[dict[str, int], int]:
     for names in buffers.values():
         whole = [base for base in _bases(arrays[names[0]]) if isinstance(base, np.ndarray)][-1]
         lows, highs = zip(*(byte_bounds(arrays[name]) for name in names), strict=True)
-        start = min(lows) - (min(lows) - byte_bounds(whole)[0]) % line
+        start = min(lows) - (min(lows) - origin(whole)) % line
         places |= {name: size + arrays[name].ctypes.data - start for name in names}
         size += (-(-(max(highs) - start) // line) + GAP) * line
     return places, size

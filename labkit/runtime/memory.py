@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
+from numpy.lib.array_utils import byte_bounds
 
 from labkit.runtime.jit import Array
 from labkit.runtime.tile import INT, Emitter, emits, spacing
@@ -22,6 +23,7 @@ from labkit.runtime.tile import INT, Emitter, emits, spacing
 Pointer: TypeAlias = Any
 
 LINE = 64  # bytes in a cache line, and in the widest register
+RAW = np.dtype("V1")  # the type of the memory behind an aligned array
 HUGE_PAGE = 2 << 20
 KEPT = 16 * HUGE_PAGE  # the most scratch that a thread holds on to between calls
 TEAM, SCRATCH = types.int64[:, ::1], types.int64[::1]  # their Numba types
@@ -131,9 +133,15 @@ lower_builtin(operator.add, types.CPointer, types.intp)(
 )
 
 
+def origin(owner: Array) -> int:
+    """The address where an array's data begins: for the memory behind `aligned`, that of its first line."""
+    address = byte_bounds(owner)[0]
+    return address + -address % LINE * (owner.dtype == RAW)
+
+
 def aligned(shape: Any, dtype: Any, boundary: int = LINE) -> Array:
     """Like `np.empty`, with the first element at a multiple of `boundary` bytes."""
-    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + boundary, np.uint8)
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + boundary, RAW)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # much quicker than memory.ctypes.data
     return np.ndarray(shape, dtype, memory, -address % boundary)
 

@@ -11,6 +11,7 @@ import labkit as lk
 from labkit.measure import sampling
 from labkit.measure.cache_model import Level
 from labkit.measure.misses import access_maps, cache_misses
+from labkit.runtime.memory import aligned_copy
 from labkit.textbook import conv, gemm, spmm, transpose
 
 SMALL = [lk.Cache(1024, 4), lk.Cache(8192, 8)]
@@ -91,6 +92,8 @@ def test_arrays_are_left_alone_and_their_real_addresses_do_not_matter():
     tables = [cache_misses(gemm.inner, *(arrays := squares(20)), caches=SMALL) for _ in range(4)]
     assert all(table.equals(tables[0]) for table in tables)
     assert all((array == 1).all() for array in arrays)
+    for copies in [list(map(aligned_copy, arrays)) for _ in range(8)]:  # each at another offset in its memory
+        assert cache_misses(gemm.inner, *copies, caches=SMALL).equals(tables[0])
 
 
 @numba.njit
