@@ -18,5 +18,6 @@ from labkit.dnn.layers.eltwise import Eltwise
 from labkit.dnn.layers.lrn import LRN
 from labkit.dnn.layers.pooling import Pooling
 from labkit.dnn.layers.softmax import Softmax
+from labkit.dnn.network.network import load_onnx
 from labkit.dnn.rnn.operation import RNN
 from labkit.dnn.wiring import connect
