@@ -5,8 +5,14 @@ that its optimiser made, without the reorders on either side, which a network pa
 
 Weights are given in labkit's shape. A line of pixels is given as an image one pixel high, since both peers
 keep their fastest kernels for images.
+
+PyTorch leaves oneDNN two costs that no call avoids. Its blocked kernels are handed weights in another packing,
+and copy them on every call; ONNX Runtime's blocked kernels do not. And the gradient of the weights is copied
+into a plain layout.
 """
 
+import ctypes
+import platform
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +36,16 @@ Call = Callable[[], Any]
 PLAIN = "none", [], ""  # no post-op
 REORDERS = "ReorderInput", "ReorderOutput", "Transpose"
 mkldnn, aten = torch.ops.mkldnn, torch.ops.aten
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """PyTorch allocates each result. Left alone, glibc hands large ones back, and every call faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def as_image(layer: Layer, x: Array, w: Array) -> tuple[Layer, Array, Array]:
@@ -98,7 +114,6 @@ def onednn_channels_last(layer: Layer, x: Array, w: Array, b: Array | None) -> C
 
 
 def onednn_blocked(layer: Layer, x: Array, w: Array, b: Array) -> Call:
-    """PyTorch packs for the channels-last kernel whatever it is told, so oneDNN may copy the weights again."""
     layer, x, w = as_image(layer, x, w)
     src, (stride, padding, dilation, _) = blocked(evened(layer, torch.from_numpy(x))), window(layer)
     settings = padding, stride, dilation, layer.groups
@@ -119,12 +134,12 @@ def onednn_backward(is_blocked: bool, layer: Layer, x: Array, w: Array, dy: Arra
     )
 
 
-def onednn_backward_packed(layer: Layer, x: Array, w: Array, dy: Array) -> Call:
-    """The same, with dx as a deconvolution: oneDNN's backward kernel, but on weights packed beforehand."""
+def onednn_backward_packed(is_blocked: bool, layer: Layer, x: Array, w: Array, dy: Array) -> Call:
+    """The same, with dx as a channels-last deconvolution: the backward kernel, on weights packed beforehand."""
     mirror = layer._replace(ic=layer.oc, oc=layer.ic, transposed=True)
     data, rest = (
         onednn_channels_last(mirror, dy, w.swapaxes(-3, -4), None),
-        onednn_backward(False, layer, x, w, dy),
+        onednn_backward(is_blocked, layer, x, w, dy),
     )
     return lambda: (data(), *rest(output_mask=[False, True, True])[1:])
 

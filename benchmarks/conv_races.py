@@ -65,6 +65,7 @@ def functional(
 
 def on(data: Callable[[], Any], calls: dict[str, Any]) -> dict[str, Prepared]:
     """PyTorch's contestants. Data are made only when a race is run, so that a case is cheap to pass over."""
+    conv_peers.keep_freed_memory()
     return {name: peers.pytorch(lambda call=call: call(*data())) for name, call in calls.items()}
 
 
@@ -107,7 +108,8 @@ def backward(layer: Layer) -> Problem:
         return Ready(lambda: [p.execute() for p in both], lambda _: [memory.to_numpy() for memory in outputs])
 
     calls = {
-        "oneDNN, channels-last": conv_peers.onednn_backward_packed,
+        "oneDNN, channels-last": partial(conv_peers.onednn_backward_packed, False),
+        "oneDNN, a layout for each gradient": partial(conv_peers.onednn_backward_packed, True),
         "oneDNN, blocked": partial(conv_peers.onednn_backward, True),
     }
     x, w, y = (4 * math.prod(shape) for shape in (layer.src, layer.weights, layer.dst))

@@ -4,7 +4,6 @@
 """
 
 import argparse
-import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -63,17 +62,16 @@ def is_large(layer: Layer) -> bool:
 def problems(
     contest: Callable[[Layer], Problem],
     belongs: Callable[[Layer], bool],
-    most: int,
+    most: int | None,
     rng: Generator,
     folder: Path | None,
 ) -> Iterator[Problem]:
-    """The drawn layers that belong, and up to `most` from each file. The batches take turns."""
+    """At each batch size, the layers that belong: those drawn, and each file's, or `most` of them by lot."""
     layers = list(filter(belongs, drawn(rng)))
     for file in descriptors.files(folder):
         real = list(filter(belongs, descriptors.read(file)))
         layers += (real[i] for i in sorted(rng.permutation(len(real))[:most]))
-    for layer, batch in zip(layers, itertools.cycle(rng.permutation(BATCHES).tolist())):
-        yield contest(layer._replace(batch=batch))
+    return (contest(layer._replace(batch=batch)) for layer in layers for batch in BATCHES)
 
 
 def suite(name: str, title: str, targets: tuple[float, float], *recipe: object) -> Suite:
@@ -82,15 +80,15 @@ def suite(name: str, title: str, targets: tuple[float, float], *recipe: object) 
 
 
 SUITES = [
-    suite("large", "3×3, stride 1, from 64 channels and 28²", (3, 2), forward, is_large, 7),
-    suite("small", "Other 3×3, stride 1", (1.8, 1), forward, lambda x: is_3x3(x) and not is_large(x), 7),
+    suite("large", "3×3, stride 1, from 64 channels and 28²", (3, 2), forward, is_large, None),
+    suite("small", "Other 3×3, stride 1", (1.8, 1), forward, lambda x: is_3x3(x) and not is_large(x), None),
     suite(
         "other",
         "Other convolutions, deconvolution, inner product",
         (1.05, 0.85),
         forward,
         lambda x: not is_3x3(x),
-        7,
+        None,
     ),
     suite("backward", "Backward 3×3, data and weights", (2, 1.2), backward, is_3x3, 2),
     suite("int8", "int8 convolution", (1.3, 0.85), int8, lambda x: len(x.axes) == 2 and not x.transposed, 3),
