@@ -1,4 +1,4 @@
-"""The cells' formulas, on a block of hidden units.
+"""The cells' formulas, on a few registers of hidden units.
 
 A View here is a place on a tape: `down` leads to the next step, and `across` to the next slot. A forward
 formula finds x W + h U in its gates' slots, and leaves the gates there. A backward one finds the gradients of
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.dnn.layers.elementary import Tile, logistic, tanh
-from labkit.dnn.rnn.products import BLOCK, FLOATS
+from labkit.dnn.layers.elementary import Tile
+from labkit.dnn.rnn.products import FLOATS, NR
+from labkit.dnn.rnn.squashing import logistic, tanh
 from labkit.runtime import tile
 from labkit.runtime.jit import Kernel, inlined
 from labkit.runtime.lanes import maximum, where
@@ -47,7 +48,7 @@ class Cell(NamedTuple):
 
 @inlined
 def get(x: View, slot: int) -> Tile:
-    return tile.load(tile.zeros(x.data, 1, BLOCK), x.data, slot * x.across, 0)
+    return tile.load(tile.zeros(x.data, 1, NR), x.data, slot * x.across, 0)
 
 
 @inlined

@@ -17,7 +17,7 @@ from labkit.dnn.core.desc import Derived, MemoryDesc
 from labkit.dnn.core.operation import Unsupported
 from labkit.dnn.rnn.cells import LSTM, PAIRED, C, Cell, H, get, lstm, put
 from labkit.dnn.rnn.passes import Forward, flat
-from labkit.dnn.rnn.products import BLOCK, WORD
+from labkit.dnn.rnn.products import BLOCK, NR, WORD
 from labkit.dnn.rnn.tape import put_states
 from labkit.runtime import tile
 from labkit.runtime.jit import Array, Matrix, inlined
@@ -65,7 +65,7 @@ def quantized_lstm(down: bool) -> Cell:
     @inlined
     def forward(x: View, constants: View) -> None:
         for slot in range(1, 1 + GATES):
-            sums = tile.load(tile.zeros(x.data, 1, BLOCK), recast(x.data, types.int32), slot * x.across, 0)
+            sums = tile.load(tile.zeros(x.data, 1, NR), recast(x.data, types.int32), slot * x.across, 0)
             put(x, slot, sums * get(constants, GATES + slot))
         lstm(x, constants)
         code = quantized(get(x, H) * get(constants, SCALE) + get(constants, SHIFT), np.uint8, down)
@@ -107,6 +107,10 @@ class Quantized(Forward):
     def scratch_bytes(self) -> int:
         return super().scratch_bytes + math.prod(self.widened) * WORD
 
+    @property
+    def merges(self) -> bool:
+        return True
+
     def arrays(self, buffers: Mapping[str, Array]) -> dict[str, Array]:
         given = super().arrays({name: data for name, data in buffers.items() if "weights" not in name})
         for name in "weights_layer", "weights_iter":
@@ -146,14 +150,14 @@ class Quantized(Forward):
         self.deliver(h.copy(), states[0])
         states[1] = self.rounded(c * self.scale + self.shift) if states.dtype == np.uint8 else c
 
-    def merge(self, tops: list[Matrix], dst_layer: Array) -> None:
+    def merge(self, tops: list[Array], dst_layer: Array) -> None:
         if self.direction == "bidirectional_sum":
             tops[0] += tops.pop()
             tops[0] += self.offset - self.shift
         for d, top in enumerate(tops):
             self.deliver(top, self.half(dst_layer, d))
 
-    def deliver(self, h: Matrix, out: Matrix) -> None:
+    def deliver(self, h: Array, out: Array) -> None:
         """Write h as codes, or as the numbers that they stand for. This spoils h."""
         if out.dtype == np.uint8:
             h += self.offset

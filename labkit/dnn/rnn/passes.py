@@ -15,7 +15,7 @@ import numpy as np
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.rnn.cells import C, Cell, H
 from labkit.dnn.rnn.products import BLOCK, NR, WORD, multiplier
-from labkit.dnn.rnn.sweep import sweeper
+from labkit.dnn.rnn.sweep import NOWHERE, sweeper
 from labkit.dnn.rnn.tape import STATES, Sizes, Tape, put_states, take_states
 from labkit.runtime.jit import Array, Matrix, Span
 from labkit.runtime.team import Team
@@ -54,11 +54,11 @@ class Pass:
         """A layer's tape. Where only two are kept, the layers take turns on them."""
         return Tape(tapes[layer % len(tapes), d], self.sizes.batch, d == 1 or self.direction == "right2left")
 
-    def half(self, layer: Array, d: int) -> Matrix:
-        """A direction's part of dst_layer or its gradient, with a row for each step and sequence."""
+    def half(self, layer: Array, d: int) -> Array:
+        """A direction's part of dst_layer or its gradient."""
         hidden = self.sizes.hidden
         start = d * hidden if self.direction == "bidirectional_concat" else 0
-        return flat(layer)[:, start : start + hidden]
+        return layer[..., start : start + hidden]
 
 
 def flat(layer: Array) -> Matrix:
@@ -78,14 +78,22 @@ class Forward(Pass):
                 tape = self.tape(tapes, layer, d)
                 self.start(tape.initial, given["src_iter"][layer, d] if "src_iter" in given else None)
                 gates = tape.after[:, self.gates, :columns].view(self.cell.form.word)
-                self.multiply(team, x, given["weights_layer"][layer, d], gates, False)
-                constants = self.constants(given, layer, d)
-                self.sweep(team, tape.steps, constants, given["weights_iter"][layer, d], sizes.hidden)
+                self.multiply(team, x, given["weights_layer"][layer, d], gates, False, sizes.batch)
+                constants, out = self.constants(given, layer, d), NOWHERE
+                if layer == sizes.layers - 1 and not self.merges:
+                    out = self.half(given["dst_layer"], d)[:: tape.way]
+                self.sweep(team, tape.steps, constants, given["weights_iter"][layer, d], sizes.hidden, out)
                 if "dst_iter" in given:
                     self.finish(tape.final, given["dst_iter"][layer, d])
                 x = self.operand(tape.after)
-            tops.append(tape.after[:, H, : sizes.hidden])
-        self.merge(tops, given["dst_layer"])
+            tops.append(tape)
+        if self.merges:
+            self.merge([top.outputs[..., : sizes.hidden] for top in tops], given["dst_layer"])
+
+    @property
+    def merges(self) -> bool:
+        """Whether dst_layer is more than a copy of the top layers' h, which the sweeps would write."""
+        return self.direction == "bidirectional_sum"
 
     def source(self, src_layer: Array, scratch: Array) -> Matrix:
         """The first layer's input, as the left side of a product."""
@@ -108,13 +116,9 @@ class Forward(Pass):
     def finish(self, final: Array, states: Array) -> None:
         take_states(final, states)
 
-    def merge(self, tops: list[Matrix], dst_layer: Array) -> None:
-        if self.direction == "bidirectional_sum":
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.add(tops[0], tops[1], out=flat(dst_layer))
-        else:
-            for d, top in enumerate(tops):
-                self.half(dst_layer, d)[...] = top
+    def merge(self, tops: list[Array], dst_layer: Array) -> None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            np.add(tops[0], tops[1], out=dst_layer)
 
 
 class Backward(Pass):
@@ -129,7 +133,7 @@ class Backward(Pass):
         )
         for d in range(self.sizes.directions):
             diff = self.tape(diffs, self.sizes.layers - 1, d)
-            diff.after[:, H, :hidden] = self.half(given["diff_dst_layer"], d)
+            diff.outputs[..., :hidden] = self.half(given["diff_dst_layer"], d)
             for layer in reversed(range(self.sizes.layers)):
                 tape, below = self.tape(given["workspace"], layer, d), self.tape(diffs, layer - 1, d)
                 self.through_time(team, given, (layer, d), tape, diff)
@@ -139,7 +143,7 @@ class Backward(Pass):
                     dx = below.after[:, H, :hidden]
                 for gate, weights in enumerate(given["weights_layer"][layer, d]):
                     add = gate > 0 or (d > 0 and layer == 0)
-                    self.multiply(team, diff.after[:, 1 + gate, :hidden], weights[None], dx[:, None], add)
+                    self.multiply(team, diff.after[:, 1 + gate, :hidden], weights[None], dx[:, None], add, 0)
                 self.to_weights(team, given, (layer, d), x, tape, diff)
                 diff = below
 
@@ -149,13 +153,13 @@ class Backward(Pass):
         diff.initial[:, STATES] = diff.final[:, C : C + 1] = 0
         if "diff_dst_iter" in given:
             diff.final[:, STATES, :hidden] += given["diff_dst_iter"][at].swapaxes(0, 1)
-        self.sweep(team, diff.steps, tape.steps, weights, hidden)
+        self.sweep(team, diff.steps, tape.steps, weights, hidden, NOWHERE)
         if "diff_src_iter" in given:
             diff.initial[:, STATES, hidden:] = 0
             dh = diff.initial[:, :1, : self.sizes.state]
             for gate, (source, target) in enumerate(self.cell.links):
                 if source == H:
-                    self.multiply(team, diff.steps[1, :, target, :hidden], weights[gate, None], dh, True)
+                    self.multiply(team, diff.steps[1, :, target, :hidden], weights[gate, None], dh, True, 0)
             take_states(diff.initial, given["diff_src_iter"][at])
 
     def to_weights(
@@ -164,11 +168,11 @@ class Backward(Pass):
         """Add to the gradients of the weights and the bias."""
         rows, slots, slot = diff.after.shape
         panels = diff.after[..., : slot - slot % BLOCK].reshape(rows, slots, -1, BLOCK).transpose(1, 2, 0, 3)
-        self.multiply(team, x.T, panels[self.gates], given["diff_weights_layer"][at], True)
+        self.multiply(team, x.T, panels[self.gates], given["diff_weights_layer"][at], True, 0)
         for gate, (source, target) in enumerate(self.cell.links):
             h = (tape.before if source == H else tape.after)[:, source, : self.sizes.state]
             self.multiply(
-                team, h.T, panels[target, None], given["diff_weights_iter"][at][:, gate, None], True
+                team, h.T, panels[target, None], given["diff_weights_iter"][at][:, gate, None], True, 0
             )
         if "diff_bias" in given:
             given["diff_bias"][at] += diff.after[:, 1 : 1 + self.cell.biases, : self.sizes.hidden].sum(0)

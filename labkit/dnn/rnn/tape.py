@@ -38,12 +38,15 @@ class Tape:
     """The parts of a tape, each an array [row, slot, unit]."""
 
     def __init__(self, rows: Array, batch: int, is_reversed: bool) -> None:
-        way = -1 if is_reversed else 1
-        self.steps = rows.reshape(-1, batch, *rows.shape[1:])[
-            ::way
-        ]  # [step, row, slot, unit], as they are run
+        self.way = -1 if is_reversed else 1
+        self.steps = rows.reshape(-1, batch, *rows.shape[1:])[:: self.way]  # [step, row, slot, unit], as run
         self.initial, self.final = self.steps[0], self.steps[-1]
-        self.before, self.after = (rows[:-batch], rows[batch:])[::way]  # what each step reads, and writes
+        self.before, self.after = (rows[:-batch], rows[batch:])[:: self.way]  # what steps read, and write
+
+    @property
+    def outputs(self) -> Array:
+        """Each h, as [step, sequence, unit] in the input's order."""
+        return self.steps[1:, :, 0][:: self.way]
 
 
 def put_states(rows: Array, states: Array | None) -> None:
