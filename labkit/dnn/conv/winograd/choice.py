@@ -11,7 +11,8 @@ from labkit.dnn.conv.problem import LARGEST_PRODUCT, Weighted
 from labkit.dnn.conv.winograd.forward import forward
 from labkit.dnn.conv.winograd.gradient import gradient
 from labkit.dnn.conv.winograd.matrices import spans
-from labkit.dnn.conv.winograd.stages import NR, count_tiles
+from labkit.dnn.conv.winograd.stages import NR
+from labkit.dnn.conv.winograd.tiles import count_tiles
 from labkit.dnn.conv.winograd.weights import Planes
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.operation import Implementation, Unsupported

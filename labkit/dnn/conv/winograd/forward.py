@@ -1,7 +1,7 @@
 """Winograd's algorithm forward, and backward to the data, which is the same with other weights.
 
     a task     a block of tiles and a slab of output channels, which one thread takes through all three stages
-    L2 or L3   the block's planes, [plane][tile][channel]; the product of each overwrites the plane before it
+    L2 or L3   the block's planes, [tile][plane][channel]; the product of each overwrites the plane before it
     L1         KC rows of a panel of weights, while the next are fetched
 
 The transforms mix all of a tile's inputs, so one NaN would spoil all of its outputs. A tile whose inputs are
@@ -19,28 +19,19 @@ from labkit.dnn.conv.direct import Direct
 from labkit.dnn.conv.problem import Weighted
 from labkit.dnn.conv.winograd import stages
 from labkit.dnn.conv.winograd.matrices import matrices
-from labkit.dnn.conv.winograd.stages import (
-    CHUNK,
-    KC,
-    NR,
-    SPAN,
-    STAGE,
-    WORDS,
-    Cut,
-    locate,
-    odd_lines,
-    place_in,
-    view_of,
-)
+from labkit.dnn.conv.winograd.stages import CHUNK, KC, NR, SPAN, STAGE, WORDS, odd_lines, place_in, view_of
+from labkit.dnn.conv.winograd.tiles import Cut, count_tiles, cuts, label, locate
 from labkit.dnn.conv.winograd.weights import Planes, plane_words
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.operation import Implementation, Run
 from labkit.dnn.data.copying import copier
-from labkit.runtime import native, tile
+from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
-from labkit.runtime.memory import SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
+from labkit.runtime.memory import LINE, SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
-from labkit.tuned.packing import PAIRS, Format
+from labkit.tuned.packing import PAIRS, Format, share
+
+FAR = cpu.caches()[-1].size // 8  # the bytes of a dst that is likely to have left the caches
 
 
 class Plan(NamedTuple):
@@ -54,12 +45,9 @@ class Plan(NamedTuple):
     tiles: int
     block: int  # tiles in a task
     slabs: int
-    strides: tuple[
-        int, int, int, int
-    ]  # of a tile's inputs, its products, a plane of those, a plane of weights
-    places: tuple[
-        int, int, int
-    ]  # of the transformed weights; in scratch, of the first seat and between seats
+    strides: tuple[int, int, int]  # between tiles, between a tile's planes, and between those of weights
+    places: tuple[int, int, int]  # of the planes of weights; in scratch, of the first seat and between seats
+    far: int  # the bytes of dst for each tile, if they are worth fetching ahead, and else 0
     inverse: int  # modulo 2³², of the odd part of the scale of exact matrices
 
 
@@ -91,39 +79,49 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
                         finish(sums, tail, dst.data, at + o, dst.across * apart, o, 2, count - c)
 
     @inlined
+    def multiply_block(v: Pointer, u: Pointer, count: int, panels: Span, later: Any, plan: Plan) -> None:
+        """Put each plane's product in place of the plane before it, while fetching `later`'s bytes."""
+        (words, per_group), (row, plane, u_plane), (start, stop) = plan.group, plan.strides, panels
+        (line, nbytes), planes = later, plan.shape[0] * plan.shape[1]
+        lines = -(-nbytes // (LINE * planes * (stop - start)))  # for each panel
+        groups = start // per_group, -(-stop // per_group)
+        for p in range(planes):
+            for g in range(*groups):
+                q = max(start, g * per_group)
+                n = min(stop, (g + 1) * per_group) - q
+                a = View(v + (p * plane + g * words), row, 1)
+                b = View(u + (p * u_plane + q * words * NR), NR, words * NR)
+                c = View(v + ((p - 1) * plane + (q - start) * NR), row, 1)
+                multiply(a, b, c, (count, n, words), False, b.data + KC * NR, line, n * lines)
+                line = line + n * lines * LINE
+
+    @inlined
     def work(arrays: Any, plan: Plan, scratch: Array, seats: Span) -> None:
-        (src, weights, dst, tail), (ic, oc), (words, per_group) = arrays, plan.channels, plan.group
-        (v_row, m_row, plane, u_plane), shape, panels = plan.strides, plan.shape, (oc + NR - 1) // NR
-        u, wild = recast(weights, word) + plan.places[0], recast(pointer(scratch), types.uint8) + 4 * WORDS
+        (src, weights, dst, tail), (ic, oc), (row, plane, _) = arrays, plan.channels, plan.strides
+        u, wild = recast(weights, word) + plan.places[0], recast(pointer(scratch), types.uint8) + LINE
         stage = recast(pointer(scratch), word) + (plan.places[1] + seats[0] * plan.places[2])
-        m, v = stage + STAGE, stage + (STAGE + plane)
+        m, v, down, panels = stage + STAGE, stage + (STAGE + plane), plan.shape[1] * plane, -(-oc // NR)
         while True:
             block, slab = divmod(native.fetch_add(scratch, 0, 1), plan.slabs)
-            first, start, stop = (
-                block * plan.block,
-                panels * slab // plan.slabs,
-                panels * (slab + 1) // plan.slabs,
-            )
+            start, stop = panels * slab // plan.slabs, panels * (slab + 1) // plan.slabs
+            first = block * plan.block
             count = min(plan.block, plan.tiles - first)
             if count <= 0:
                 return
             for t in range(count):
-                planes = View(recast(v + t * v_row, factor), shape[1] * plane * group, plane * group)
+                planes = View(recast(v + t * row, factor), down * group, plane * group)
                 place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
-                wild[first + t] = not expand(place, ic, shape, recast(stage, factor), planes)
-            for p in range(shape[0] * shape[1]):
-                for q in range(start, stop):
-                    a = View(v + (p * plane + q // per_group * words), v_row, 1)
-                    b = View(u + (p * u_plane + q * words * NR), NR, 1)
-                    c = View(m + (p * plane + (q - start) * NR), m_row, 1)
-                    multiply(a, b, c, b.data + KC * NR, count, words, False)
+                wild[first + t] = not expand(place, ic, plan.shape, recast(stage, factor), planes)
+            lead = first + plan.writes[1].tiles  # dst is fetched in its own order, a row of tiles ahead
+            later = recast(dst, types.uint8) + lead * plan.far, min(count, plan.tiles - lead) * plan.far
+            multiply_block(v, u, count, (start, stop), later, plan)
             for t in range(count):
                 if wild[first + t]:
                     scratch[1] = 1
                 else:
-                    planes = View(m + t * m_row, shape[1] * plane, plane)
                     place = locate(dst, oc, plan.writes[0], plan.writes[1], first + t)
-                    write_tile(planes, place, (start * NR, min(stop * NR, oc)), tail, stage, plan)
+                    span = start * NR, min(stop * NR, oc)
+                    write_tile(View(m + t * row, down, plane), place, span, tail, stage, plan)
 
     @kernel
     def convolve(
@@ -131,7 +129,7 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
     ) -> bool:
         """Return whether any tiles are left to do. They are marked, a byte each, from scratch's second line."""
         if recast(pointer(weights), types.int32)[plan.places[0] - WORDS]:
-            scratch.view(np.uint8)[4 * WORDS : 4 * WORDS + plan.tiles] = 1
+            scratch.view(np.uint8)[LINE : LINE + plan.tiles] = 1
             return True
         scratch[0] = scratch[1] = 0  # the next task, and the result
         arrays = pointer(src), pointer(weights), pointer(dst), view(tail)
@@ -145,26 +143,26 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
 
 def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     op, shape, taps = direct.op, weights.derived.shape, weights.shape[-1]
-    reads, writes = stages.cuts(op, shape)
+    reads, writes = cuts(op, shape)
     ic, oc, group = direct.source.shape[1], direct.target.shape[1], 1 + op.is_int8
-    panels, tiles = -(-oc // NR), stages.count_tiles(op, shape)
-    rows = odd_lines(-(-ic // group)), odd_lines(-(-panels // slabs) * NR)
-    plane = odd_lines(block * max(rows))
-    seat = STAGE + (math.prod(shape) + 1) * plane
-    places = (
-        weights.derived_at * weights.numpy_dtype.itemsize // 4 + WORDS,
-        WORDS + odd_lines(tiles // 4 + 1),
-        seat,
+    panels, tiles = -(-oc // NR), count_tiles(op, shape)
+    plane = share(max(-(-ic // group), -(-panels // slabs) * NR), 1, WORDS)
+    row = odd_lines((math.prod(shape) + 1) * plane)
+    derived = weights.derived_at * weights.numpy_dtype.itemsize // 4
+    places = derived + WORDS, WORDS + odd_lines(tiles // 4 + 1), STAGE + block * row
+    groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
+    strides, nbytes = (
+        (row, plane, plane_words(weights)),
+        direct.target.size * direct.target.numpy_dtype.itemsize,
     )
     scale = math.prod(matrices(span, taps, op.is_int8).scale for span in shape)
-    groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
-    strides, inverse = (*rows, plane, plane_words(weights)), pow(scale // 4 or 1, -1, 2**32)
-    return Plan(shape, reads, writes, (ic, oc), groups, tiles, block, slabs, strides, places, inverse)
+    far, inverse = nbytes // tiles * (nbytes > FAR), pow(scale // 4 or 1, -1, 2**32)
+    return Plan(shape, reads, writes, (ic, oc), groups, tiles, block, slabs, strides, places, far, inverse)
 
 
 def _wild_boxes(plan: Plan, scratch: Array) -> Matrix:
     """The outputs of the tiles that were left to do, as the direct kernel takes them."""
-    (h, w), marks = plan.writes, scratch.view(np.uint8)[4 * WORDS :][: plan.tiles]
+    (h, w), marks = plan.writes, scratch.view(np.uint8)[LINE:][: plan.tiles]
     n, y, x = np.nonzero(marks.reshape(-1, h.tiles, w.tiles))
     starts = np.stack([n, 0 * n, y * h.step, x * w.step], axis=1)
     stops = np.minimum(np.add(starts, (1, 1, h.step, w.step)), (plan.tiles, 1, h.size, w.size))
@@ -202,5 +200,5 @@ def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, sla
     size = max(
         4 * (plan.places[1] + threads * plan.places[2]), 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
     )
-    name = stages.label(shape, weights.shape[-1])
+    name = label(shape, weights.shape[-1])
     return Implementation(name, *op.natives(weights), prepare, op.geometry.flops, size, epilogue.updates)

@@ -18,7 +18,8 @@ from numba import typeof, types
 from labkit.dnn.conv.gradient import backward_weights, bias_gradient
 from labkit.dnn.conv.problem import Weighted
 from labkit.dnn.conv.winograd import stages
-from labkit.dnn.conv.winograd.stages import CHUNK, NR, STAGE, WORDS, Cut, locate, odd_lines
+from labkit.dnn.conv.winograd.stages import CHUNK, NR, STAGE, WORDS, odd_lines
+from labkit.dnn.conv.winograd.tiles import Cut, count_tiles, cuts, label, locate
 from labkit.dnn.core.operation import Implementation, Run
 from labkit.runtime import native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
@@ -61,9 +62,17 @@ def _summer(taps: int, plan_type: Any) -> Kernel:
                 if not expand_dy(place, n, shape, stage, View(y + t * row, down, plane)):
                     return False
             for p in range(0, shape[0] * down, plane):
-                for j in range(0, n, NR):
-                    a, b, c = View(v + p, 1, x_row), View(y + (p + j), row, 1), View(sums + (p + j), row, 1)
-                    multiply(a, b, c, y + (p + plane + j * count), m, count, first > tiles[0])
+                a, b, c = View(v + p, 1, x_row), View(y + p, row, NR), View(sums + p, row, 1)
+                multiply(
+                    a,
+                    b,
+                    c,
+                    (m, -(-n // NR), count),
+                    first > tiles[0],
+                    b.data + plane,
+                    recast(x, types.uint8),
+                    0,
+                )
         return True
 
     @inlined
@@ -113,12 +122,12 @@ def gradient(
     direct, bias, (src, dst) = (
         backward_weights(op, threads),
         bias_gradient(op.dst, threads),
-        stages.cuts(op, shape),
+        cuts(op, shape),
     )
     x_row, row = odd_lines(mc), odd_lines(nc)
     plane = odd_lines((mc + block) * row + block * x_row)
     places = WORDS + odd_lines(parts * size * (parts > 1)), STAGE + math.prod(shape) * plane
-    tiles, task = stages.count_tiles(op, shape), (mc, nc, block, parts)
+    tiles, task = count_tiles(op, shape), (mc, nc, block, parts)
     plan = Plan(shape, src, dst, (groups, ic, oc), tiles, task, (x_row, row, plane), places)
 
     def prepare() -> Run:
@@ -140,6 +149,4 @@ def gradient(
         return run
 
     nbytes = max(4 * (places[0] + threads * places[1]), direct.scratch_bytes, bias.scratch_bytes)
-    return Implementation(
-        stages.label(shape, taps), direct.inputs, direct.outputs, prepare, direct.flops, nbytes
-    )
+    return Implementation(label(shape, taps), direct.inputs, direct.outputs, prepare, direct.flops, nbytes)

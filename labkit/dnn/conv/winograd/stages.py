@@ -6,17 +6,16 @@ The two spans are chosen at run time, so one compiled kernel serves every size o
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.dnn.conv.problem import Weighted
 from labkit.dnn.conv.winograd.matrices import POINTS, butterflies, matrices, spans
 from labkit.runtime import lanes, tile
 from labkit.runtime.algebra import linear_map
 from labkit.runtime.jit import Kernel, Span, inlined
-from labkit.runtime.memory import LINE, Pointer, View, corner
+from labkit.runtime.memory import LINE, Pointer, View, corner, prefetch, recast
 from labkit.runtime.native import linked
 from labkit.tuned.gemm import MR, VECTORS, micro_kernel
 from labkit.tuned.packing import PLAIN, Format
@@ -28,7 +27,7 @@ STAGE_ROW = max(POINTS) * CHUNK + 2 * WORDS
 STAGE = max(POINTS) * STAGE_ROW
 TAME = 2.0**80  # no transform or product of windows whose squares sum to less than this can overflow
 
-INT, SPAN = types.intp, types.UniTuple(types.intp, 2)
+INT, SPAN, BYTES = types.intp, types.UniTuple(types.intp, 2), types.CPointer(types.uint8)
 
 
 def view_of(dtype: Any) -> Any:
@@ -41,62 +40,24 @@ def place_in(dtype: Any) -> Any:
     return types.Tuple((view_of(dtype), SPAN, SPAN))
 
 
-class Cut(NamedTuple):
-    """Along one axis, tile i reads a window from i * step - left, in an image of this size."""
-
-    size: int
-    left: int
-    step: int
-    tiles: int
-
-
-def cuts(op: Weighted, shape: Span) -> tuple[tuple[Cut, Cut], tuple[Cut, Cut]]:
-    """How tiles that span `shape` cut the image that a pass reads, and the one that it writes."""
-    reads, writes, is_forward = [], [], op.prop != "backward_data"
-    for axis, span in zip(op.geometry.window[1:], shape, strict=True):
-        step, (inputs, outputs) = span - axis.kernel + 1, axis[:2] if is_forward else axis[1::-1]
-        left = axis.left if is_forward else axis.kernel - 1 - axis.left
-        reads.append(Cut(inputs, left, step, -(-outputs // step)))
-        writes.append(Cut(outputs, 0, step, -(-outputs // step)))
-    return (reads[0], reads[1]), (writes[0], writes[1])
-
-
-def count_tiles(op: Weighted, shape: Span) -> int:
-    """At least one, so that an empty batch has a plan."""
-    (h, w), _ = cuts(op, shape)
-    return max(op.geometry.batch, 1) * h.tiles * w.tiles
-
-
-def label(shape: Span, taps: int) -> str:
-    """An implementation's name, with the outputs in one of its tiles."""
-    return f"winograd_{shape[0] - taps + 1}x{shape[1] - taps + 1}"
-
-
 def odd_lines(words: int) -> int:
     """At least so many words, in an odd count of cache lines: such a stride visits every set of a cache."""
     return (-(-words // WORDS) | 1) * WORDS
-
-
-@inlined
-def locate(image: Pointer, channels: int, h: Cut, w: Cut, index: int) -> tuple[View, Span, Span]:
-    """A tile's window on a channels-last image, and the range of its rows and columns that the image has."""
-    row, x = divmod(index, w.tiles)
-    n, y = divmod(row, h.tiles)
-    top, left = y * h.step - h.left, x * w.step - w.left
-    window = corner(View(image, w.size * channels, channels), n * h.size + top, left)
-    return window, (-top, h.size - top), (-left, w.size - left)
 
 
 def _sweeper(*factors: Any) -> Kernel:
     apply, height = linear_map(*(factor.tolist() for factor in factors)), factors[0].shape[1]
 
     @inlined
-    def sweep(source: View, target: View, columns: int, count: int) -> None:
-        like = lanes.registers(source.data, height, 1)
+    def sweep(source: View, target: View, columns: int, count: int) -> Any:
+        """Transform each column. Return the sums of their squares, which cost nothing if they go unused."""
+        like, squares = lanes.registers(source.data, height, 1), lanes.registers(source.data, 1, 1)
         for j in range(columns):
             for c in range(0, count, lanes.count(like)):
                 column = tile.load(like, source.data, j * source.across + c, source.down)
+                squares = squares + lanes.folded(column * column)
                 tile.store(apply(column), target.data, j * target.across + c, target.down)
+        return squares
 
     return sweep
 
@@ -112,24 +73,28 @@ def _transformer(name: str, taps: int, exact: bool, transposed: bool) -> tuple[K
     sweep4, sweep5, sweep6, sweep7, sweep8 = (sweeps[span if span in known else 6] for span in POINTS)
     planes = view_of(types.float32 if not exact else types.int32 if transposed else types.int16)
 
-    @linked(planes, planes, planes, SPAN, SPAN, INT)
     @inlined
-    def transform(source: View, stage: View, target: View, shape: Span, columns: Span, count: int) -> None:
-        between = stage
-        for axis in range(2):
-            span, operands = shape[axis], (source, between, columns[axis], count)
-            if span == 4:
-                sweep4(*operands)
-            elif span == 5:
-                sweep5(*operands)
-            elif span == 6:
-                sweep6(*operands)
-            elif span == 7:
-                sweep7(*operands)
-            else:
-                sweep8(*operands)
-            source = View(stage.data, stage.across, stage.down)
-            between = View(target.data, target.across, target.down)
+    def sweep(span: int, source: View, target: View, columns: int, count: int) -> Any:
+        operands = source, target, columns, count
+        if span == 4:
+            return sweep4(*operands)
+        if span == 5:
+            return sweep5(*operands)
+        if span == 6:
+            return sweep6(*operands)
+        return sweep7(*operands) if span == 7 else sweep8(*operands)
+
+    @linked(planes, planes, planes, SPAN, SPAN, INT, INT)
+    @inlined
+    def transform(
+        source: View, stage: View, target: View, shape: Span, cols: Span, rows: int, count: int
+    ) -> bool:
+        """Sweep the source's `cols` to the stage, and its `rows` to the target. Return whether all was tame."""
+        left, right = cols
+        squares = sweep(shape[0], corner(source, 0, left), corner(stage, 0, left), right - left, count)
+        turned = View(stage.data, stage.across, stage.down), View(target.data, target.across, target.down)
+        sweep(shape[1], turned[0], turned[1], rows, count)
+        return exact or transposed or lanes.total(squares) < TAME
 
     return transform, tuple(sides)
 
@@ -143,25 +108,32 @@ def expander(name: str, taps: int, dtype: Any) -> Kernel:
     @linked(place_in(dtype), INT, SPAN, types.CPointer(factor), view_of(factor))
     @inlined
     def expand(place: Any, count: int, shape: Span, memory: Pointer, planes: View) -> bool:
-        """Transform `count` channels, and zeros up to a whole register. Return whether they were all tame."""
+        """Transform `count` channels, and zeros up to a whole register. Return whether they were all tame.
+
+        The window is read where it lies, unless it has to be widened, or lacks some rows or lanes.
+        """
         (window, rows, cols), stage = place, View(memory, STAGE_ROW, CHUNK)
-        zero = squares = lanes.registers(memory, 1, 1)
+        height, width, like = sides[shape[0]], sides[shape[1]], lanes.registers(memory, 1, 1)
+        cols, is_tame = (max(cols[0], 0), min(cols[1], width)), True
         for first in range(0, count, CHUNK):
-            chunk = min(CHUNK, count - first)
-            for i in range(sides[shape[0]]):
-                for j in range(sides[shape[1]]):
-                    source, target, pixel = corner(window, i, j).data + first, corner(stage, i, j).data, zero
-                    if rows[0] <= i < rows[1] and cols[0] <= j < cols[1]:
-                        for c in range(0, chunk, lanes.count(zero)):
-                            x = tile.load_part(zero, source, c, 0, 1, chunk - c)
-                            tile.store(x, target, c, 0)
-                            pixel = pixel + x * x
-                        squares = squares + pixel
-                    else:
-                        tile.store(tile.zeros(memory, 1, CHUNK), target, 0, 0)
-            result = View(planes.data + first, planes.down, planes.across)
-            transform(stage, stage, result, shape, (sides[shape[1]], shape[0]), chunk)
-        return exact or lanes.total(squares) < TAME
+            chunk, source = min(CHUNK, count - first), View(recast(window.data + first, factor), *window[1:])
+            for j in range(width):
+                if not cols[0] <= j < cols[1]:
+                    for i in range(shape[0]):
+                        tile.store(tile.zeros(memory, 1, CHUNK), corner(stage, i, j).data, 0, 0)
+            if exact or rows[0] > 0 or rows[1] < height or chunk % lanes.count(like):
+                source = stage
+                for i in range(height):
+                    for j in range(*cols):
+                        pixel, copy = corner(window, i, j).data + first, corner(stage, i, j).data
+                        if rows[0] <= i < rows[1]:
+                            for c in range(0, chunk, lanes.count(like)):
+                                tile.store(tile.load_part(like, pixel, c, 0, 1, chunk - c), copy, c, 0)
+                        else:
+                            tile.store(tile.zeros(memory, 1, CHUNK), copy, 0, 0)
+            target = View(planes.data + first, planes.down, planes.across)
+            is_tame &= transform(source, stage, target, shape, cols, shape[0], chunk)
+        return is_tame
 
     return expand
 
@@ -175,7 +147,7 @@ def contractor(name: str, taps: int, exact: bool) -> Kernel:
     def contract(planes: View, count: int, shape: Span, memory: Pointer) -> View:
         """Transform up to CHUNK channels, and return the window on the stage."""
         stage = View(memory, STAGE_ROW, CHUNK)
-        transform(planes, stage, stage, shape, (shape[1], sides[shape[0]]), count)
+        transform(planes, stage, stage, shape, (0, shape[1]), sides[shape[0]], count)
         return stage
 
     return contract
@@ -183,34 +155,45 @@ def contractor(name: str, taps: int, exact: bool) -> Kernel:
 
 @cache
 def multiplier(form: Format) -> Kernel:
-    """The kernel for one panel of a plane's product. Its few rows are shared evenly among the tiles."""
+    """The kernel for one plane's product. Its few rows are shared evenly among the register tiles."""
     rows6, rows5, rows4, rows2 = (micro_kernel(form, rows, VECTORS) for rows in (MR, 5, 4, 2))
     word = from_dtype(np.dtype(form.word))
 
-    @linked(*[view_of(word)] * 3, types.CPointer(word), INT, INT, types.boolean)
+    @linked(*[view_of(word)] * 3, types.UniTuple(INT, 3), types.boolean, types.CPointer(word), BYTES, INT)
     @inlined
-    def multiply(a: View, b: View, c: View, soon: Pointer, m: int, k: int, add: bool) -> None:
-        """C = A B or C += A B, for a B of k × NR, while fetching as many words from `soon`."""
+    def multiply(
+        a: View, b: View, c: View, sizes: Any, add: bool, soon: Pointer, later: Pointer, lines: int
+    ) -> None:
+        """C = A B or C += A B, for m rows of A and n panels of B, which are k × NR and b.across apart.
+
+        Meanwhile it fetches as many words as B has from `soon`, and so many `lines` from `later`.
+        """
+        (m, n, k), line = sizes, 0
         slivers = (m + MR - 1) // MR
         (height, taller), pace = divmod(m, slivers), (NR + slivers - 1) // slivers
-        for p in range(0, k, KC):
-            depth, i, sliver = min(KC, k - p), 0, 0
-            while i < m:
-                rows = min(height + (sliver < taller), m - i)
-                rows = rows if rows >= 4 else min(rows, 2)
-                apart = rows > 1  # a lone row is done twice over, by a step of zero
-                left = View(corner(a, i, p).data, a.down * apart, a.across)
-                target = View(corner(c, i, 0).data, c.down * apart, 1)
-                fetched = View(soon + (p * NR + sliver * depth * NR // slivers), 0, pace)
-                operands = left, corner(b, p, 0), target, fetched, NR, depth, add or p > 0
-                if rows == MR:
-                    rows6(*operands)
-                elif rows == 5:
-                    rows5(*operands)
-                elif rows == 4:
-                    rows4(*operands)
-                else:
-                    rows2(*operands)
-                i, sliver = i + rows, sliver + 1
+        burst = lines // (n * slivers * ((k + KC - 1) // KC)) + 1
+        for q in range(n):
+            for p in range(0, k, KC):
+                depth, i, fetched = min(KC, k - p), 0, soon + (q * k + p) * NR
+                while i < m:
+                    rows = min(height + (i < taller * (height + 1)), m - i)
+                    rows = rows if rows >= 4 else min(rows, 2)
+                    apart = rows > 1  # a lone row is done twice over, by a step of zero
+                    left = View(corner(a, i, p).data, a.down * apart, a.across)
+                    target = View(corner(c, i, q * NR).data, c.down * apart, 1)
+                    for _ in range(min(burst, lines - line)):
+                        prefetch(tile.zeros(later, 1, 1), later, line * LINE, 0)
+                        line += 1
+                    ahead = View(fetched, pace // VECTORS if NR > WORDS else 0, pace)
+                    operands = left, corner(b, p, q), target, ahead, NR, depth, add or p > 0
+                    if rows == MR:
+                        rows6(*operands)
+                    elif rows == 5:
+                        rows5(*operands)
+                    elif rows == 4:
+                        rows4(*operands)
+                    else:
+                        rows2(*operands)
+                    i, fetched = i + rows, fetched + depth * pace
 
     return multiply
