@@ -135,6 +135,13 @@ def test_a_shape_that_is_computed_from_the_batch(path):
     assert layers(checked(path, b.model(), 1, 4)) == ["conv0", "matmul8, add9", "softmax10"]
 
 
+def test_a_zero_bias_as_the_unoptimised_exporter_writes_it(path):
+    b = Builder(x=IMAGES)
+    weights = b.Identity(b.random(4, 5, 1, 1))
+    b.Conv("x", weights, b.Expand(b.CastLike(np.int64(0), "x"), b.Shape(weights, end=1)))
+    assert layers(checked(path, b.model())) == ["conv4"]
+
+
 def test_softmax_spans_the_later_axes_in_old_opsets(path):
     b = Builder(9, x=IMAGES)
     checked(path, b.model(b.Softmax("x"), b.Softmax(b.conv("x", 5, 4), axis=2)))
@@ -259,6 +266,8 @@ def test_opsets_types_and_free_sizes_are_refused(path):
 def test_files_that_are_no_model(path):
     with pytest.raises(FileNotFoundError, match=r"model\.onnx"):
         dnn.load_onnx(path)
+    with pytest.raises(TypeError, match="path must be the name of an ONNX file, not ModelProto"):
+        dnn.load_onnx(small_net())
     whole = small_net().SerializeToString()
     contents = {
         b"": "empty",
@@ -269,6 +278,19 @@ def test_files_that_are_no_model(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"model.onnx: .*{message}"):
             dnn.load_onnx(path)
+
+
+def test_a_damaged_file_loads_or_is_a_value_error(path):
+    b, draw, refused = Builder(x=("n", 1, 4, 4)), np.random.default_rng(0), 0
+    x = b.MaxPool(b.Relu(b.norm(b.conv("x", 1, 1), 1)), kernel_shape=[2, 2], strides=[2, 2])
+    whole = b.model(b.Softmax(b.Gemm(b.Reshape(x, [0, -1]), b.random(4, 1), alpha=2.0))).SerializeToString()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + draw.bytes(1) + whole[place + 1 :])
+        try:
+            dnn.load_onnx(path)
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) / 2
 
 
 def test_external_data(path):

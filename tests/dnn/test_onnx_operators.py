@@ -24,7 +24,7 @@ TRAINING = r"training|mask|argmax"
 BEYOND_MATRICES = r"gemm_(linear|high_rank)|matmul_(?!2d)"
 OTHER_LIMITS = r"clip(?!_default_min)|(add|sub)_bcast, 2 inputs|reshape_allowzero|pad_is_1_ceil_mode_is_True"
 REFUSED = "|".join([OTHER_TYPES, TRAINING, BEYOND_MATRICES, OTHER_LIMITS])
-REFUSED_ON_CONSTANTS = rf"{TRAINING}|cast_.*_to_(?!(FLOAT|DOUBLE)$)"
+REFUSED_ON_CONSTANTS = rf"{TRAINING}|cast(like)?_.*_to_(?!(FLOAT|DOUBLE)$)"
 
 
 def cases(operator):

@@ -43,6 +43,11 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
     return x.astype(CASTS[to])
 
 
+def cast_like(x: Array, like: Any, **attributes: Any) -> Array:
+    numbers = {np.dtype(dtype): to for to, dtype in CASTS.items()}
+    return cast(x, to=numbers.get(like.dtype, like.dtype), **attributes)
+
+
 def sliced(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     index = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
@@ -79,9 +84,11 @@ MOVES: dict[str, Callable[..., Any]] = RESHAPINGS | {
 FOLDS: dict[str, Callable[..., Any]] = MOVES | {
     "Add": lambda a, b: a + b,
     "Cast": cast,
+    "CastLike": cast_like,
     "Constant": constant,
     "ConstantOfShape": filled,
     "Div": divide,
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
     "Mul": lambda a, b: a * b,
     "Sub": lambda a, b: a - b,
     "Sum": lambda *xs: reduce(np.add, xs),

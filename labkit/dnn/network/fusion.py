@@ -58,11 +58,9 @@ def _rescaled(host: Layer, scale: np.ndarray, shift: np.ndarray) -> bool:
     """Fold y = scale × y + shift, for each channel, into a layer's parameters."""
     given = host.parameters
     if "weights" in given and np.isfinite(scale).all():
-        weights = given["weights"]
         if (scale != 1).any():
-            given["weights"] = (weights.reshape(len(scale), -1) * scale.astype("f4")[:, None]).reshape(
-                weights.shape
-            )
+            rows = given["weights"].reshape(len(scale), -1) * scale.astype("f4")[:, None]
+            given["weights"] = rows.reshape(given["weights"].shape)
         given["bias"] = scale * given["bias"] + shift
     elif "scaleshift" in given and not host.op.fuse_relu:
         given["scaleshift"] = scale * given["scaleshift"] + [0 * scale, shift]

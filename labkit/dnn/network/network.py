@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.core import verbose
+from labkit.dnn.core.checks import whole_numbers
 from labkit.dnn.core.engine import Engine
 from labkit.dnn.network.fusion import fuse
 from labkit.dnn.network.graph import Graph
@@ -24,8 +25,10 @@ MOST_PROGRAMS = 4  # batch sizes whose primitives and buffers are kept
 
 def load_onnx(path: str | os.PathLike[str], threads: int | None = None) -> "Network":
     """The convolutional network in an ONNX file. Whatever in it cannot be run is refused now, by name."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be the name of an ONNX file, not {type(path).__name__}")
     engine, path = Engine("cpu", threads), Path(path)
-    with blaming(str(path)):
+    with blaming(str(path)), np.errstate(all="ignore"):  # constants may overflow, as tensors may
         graph = trace(read(path, ACCEPTED), engine)
         fuse(graph)
     return Network(graph)
@@ -58,29 +61,25 @@ class Network:
         results = [empty(graph.sized(y.desc, images).shape, np.float32) for y in graph.outputs]
         with self._lock:
             for program, first in self._turns(arrays):
-                for _, primitive in program.steps:
-                    primitive.execute()
+                program.run()
                 for result, output in zip(results, program.outputs, strict=True):
                     result.reshape(-1)[first * result.size // images :][: len(output)] = output
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, *inputs: Any, repeats: int = 5) -> Any:
         """A DataFrame with a row for each layer: its ONNX nodes, verbose mode's columns, and its median time."""
-        arrays, layers = self._checked(inputs), self._graph.layers
-        if repeats < 1 or not len(arrays[0]):
+        arrays = self._checked(inputs)
+        if whole_numbers([repeats], "repeats")[0] < 1 or not len(arrays[0]):
             raise ValueError(f"a profile needs images and repeats, not {len(arrays[0])} and {repeats}")
         with self._lock:
-            runs = [
-                (repeat, place, verbose.Event.of("exec", primitive.plan, primitive.execute()))
-                for repeat in range(repeats)
-                for program, _ in self._turns(arrays)
-                for place, primitive in program.steps
-            ]
-        turns, places, events = zip(*runs, strict=True)
-        log = verbose.table(events).drop(columns="event").assign(turn=turns, layer=places)
-        totals = log.groupby(["layer", "turn"])[["milliseconds", "flops"]].sum().groupby("layer").median()
-        table = log.groupby("layer").first().drop(columns=["turn", "prop"]).assign(**totals)
-        table.insert(0, "nodes", [", ".join(dict.fromkeys(layer.nodes)) for layer in layers])
+            turns = [program.primitives for program, _ in self._turns(arrays)]
+            runs = [np.sum([program.run() for program, _ in self._turns(arrays)], 0) for _ in range(repeats)]
+        events = (
+            verbose.Event.of("exec", parts[0].plan, seconds)._replace(flops=sum(p.plan.flops for p in parts))
+            for seconds, *parts in zip(np.median(runs, 0), *turns, strict=True)
+        )
+        table = verbose.table(events).drop(columns=["event", "prop"])
+        table.insert(0, "nodes", [", ".join(dict.fromkeys(layer.nodes)) for layer in self._graph.layers])
         return table
 
     def _turns(self, arrays: list[Array]) -> Iterator[tuple[Program, int]]:

@@ -25,7 +25,11 @@ class Program:
         self._arena = Memory(MemoryDesc((size,), "f32", "x"), graph.engine).buffer
         self.inputs = [self._memory(tensor).array for tensor in graph.inputs.values()]
         self.outputs = [self._memory(tensor).buffer for tensor in graph.outputs]
-        self.steps = [(place, self._primitive(layer)) for place, layer in enumerate(graph.layers)]
+        self.primitives = [self._primitive(layer) for layer in graph.layers]
+
+    def run(self) -> list[float]:
+        """Turn `inputs`, which this may overwrite, into `outputs`. Return the seconds that each layer took."""
+        return [primitive.execute() for primitive in self.primitives]
 
     def _primitive(self, layer: Layer) -> Primitive:
         plan, srcs = self.graph.plan(layer, self.images), [self._memory(src) for src in layer.srcs]

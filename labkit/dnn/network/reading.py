@@ -52,6 +52,8 @@ def read(path: Path, operators: Any) -> Model:
 def _parsed(onnx: Any, path: Path) -> Any:
     from google.protobuf.message import DecodeError
 
+    if path.stat().st_size >= 2**31:
+        raise ValueError("this is not an ONNX model, which is under 2 GiB without its external data")
     content = path.read_bytes()
     if not content:
         raise ValueError("the file is empty")

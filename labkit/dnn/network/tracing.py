@@ -26,7 +26,7 @@ def trace(model: Model, engine: Engine) -> Graph:
     wanted = {name for node in model.nodes for name in node.inputs}.union(model.outputs)
     for node in model.nodes:
         graph.node = node.name
-        with blaming(f"{node.operator} node {node.name!r}"), np.errstate(all="ignore"):
+        with blaming(f"{node.operator} node {node.name!r}"):
             for name in filter(None, node.outputs[1:]):
                 if name in wanted or node.operator not in SPARE_OUTPUTS:
                     raise Unsupported(f"its further output {name!r} is not supported")
@@ -45,11 +45,13 @@ def blaming(culprit: str) -> Iterator[None]:
     """Say where in the model an error arose."""
     try:
         yield
-    except (ValueError, TypeError, IndexError) as error:
+    except (ValueError, TypeError, IndexError, MemoryError) as error:
         raise (Unsupported if isinstance(error, Unsupported) else ValueError)(f"{culprit}: {error}") from None
 
 
 def _result(graph: Graph, node: Node, inputs: list[Any]) -> Any:
+    if node.operator == "CastLike" and isinstance(inputs[1], Tensor):
+        inputs = [inputs[0], np.float32(0)]  # only its type matters
     operator, computed = node.operator, [isinstance(value, Tensor) for value in inputs]
     if operator not in (*MOVES, *ON_ANYTHING) and any(map(_has_batch, inputs)):
         raise Unsupported("computing with a free batch size is not supported")
