@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, dnn_conv, dnn_data, dnn_rnn, images, sparse
+from benchmarks import costs, dense, dnn_conv, dnn_data, dnn_networks, dnn_rnn, images, sparse
 from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
@@ -27,14 +27,16 @@ MODULES = [
     dnn_data,
     dnn_conv,
     dnn_rnn,
+    dnn_networks,
 ]
 SUITES = {suite.name: suite for module in MODULES for suite in module.SUITES}
+TABLES = costs.TABLES | dnn_networks.TABLES
 PACKAGES = "numba", "numpy", "scipy", "torch", "onnxruntime", "opencv-python-headless"
 AT_CEILING = 0.9
 
 
 def main() -> None:
-    names = [*SUITES, *costs.TABLES]
+    names = [*SUITES, *TABLES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "names", nargs="*", help=f"what to run, or how its name starts (default: all): {', '.join(names)}"
@@ -59,8 +61,8 @@ def main() -> None:
     show(row for name, races in results.items() for row in summary(SUITES[name], races))
     show(row for name, races in results.items() for row in asides(SUITES[name], races))
     for name in chosen:
-        if name in costs.TABLES:
-            show(costs.TABLES[name]())
+        if name in TABLES:
+            show(TABLES[name]())
 
 
 def machine(seed: int) -> str:

@@ -84,8 +84,8 @@ def first_calls() -> Iterator[dict[str, Any]]:
     for name, (function, arguments, _) in CALLS.items():
         code = FIRST_CALL.format(function=function, arguments=arguments)
         with tempfile.TemporaryDirectory() as cache:
-            compiled = _numbers(code, NUMBA_CACHE_DIR=cache)[-1]
-            imported, named, loaded = _numbers(code, NUMBA_CACHE_DIR=cache)
+            compiled = numbers(code, NUMBA_CACHE_DIR=cache)[-1]
+            imported, named, loaded = numbers(code, NUMBA_CACHE_DIR=cache)
         yield {
             "Fresh process": name,
             "`import labkit` (target 0.6 s)": f"{imported:.3f} s",
@@ -99,15 +99,15 @@ def first_calls() -> Iterator[dict[str, Any]]:
 def growth() -> Iterator[dict[str, Any]]:
     """Time and scratch memory on all cores, at the usual size and with ten times the elements."""
     for name, (function, arguments, side) in CALLS.items():
-        numbers = _numbers(GROWTH.format(function=function, arguments=arguments, side=side))
+        found = numbers(GROWTH.format(function=function, arguments=arguments, side=side))
         cells = (
             f"{1e3 * t:.1f} ms; {extra / 1e6:.1f} of {size / 1e6:.0f} MB"
-            for t, size, extra in (numbers[:3], numbers[3:])
+            for t, size, extra in (found[:3], found[3:])
         )
         yield dict(zip(("Time; scratch of operands' size", "1000²", "3162²"), (name, *cells), strict=True))
 
 
-def _numbers(code: str, **variables: str) -> list[float]:
+def numbers(code: str, **variables: str) -> list[float]:
     run = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | variables, stdout=subprocess.PIPE, check=True
     )
