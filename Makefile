@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: all quick lab test bench pins
+.PHONY: all quick lab test bench resnet pins
 
 all: .venv/ready
 	$(BIN)/labkit all
@@ -22,6 +22,10 @@ test: .venv/ready
 bench: .venv/peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Classify a photograph with a pretrained ResNet-18, which this downloads.
+resnet: .venv/peers
+	$(BIN)/labkit run beyond/resnet
+
 # Move constraints.txt to the newest versions that pyproject.toml allows.
 pins: .venv/ready
 	$(BIN)/uv pip compile pyproject.toml --extra test --universal --python-version 3.11 --upgrade \
@@ -34,5 +38,5 @@ pins: .venv/ready
 	touch $@
 
 .venv/peers: .venv/ready
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]" "torch==2.13.0"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench,resnet]" "torch==2.13.0"
 	touch $@
