@@ -45,6 +45,12 @@ def test_integer_sums_are_exact_and_saturate_once(dtype, big):
     assert result.tolist() == [big - 2, 1] * 20
 
 
+def test_sum_of_many():
+    arrays = whole_numbers(np.random.default_rng(0), (20, 3, 50), np.float32)
+    result = run(dnn.Sum([like(x) for x in arrays], range(20)), **numbered(arrays))["dst"]
+    np.testing.assert_array_equal(result, np.tensordot(range(20), arrays, 1))
+
+
 def test_sum_in_place():
     x, y = whole_numbers(np.random.default_rng(0), (2, 2, 13, 5, 5), np.float32)
     a, b = memory_of(like(x, "nChw8c"), ENGINE, x), memory_of(like(y, "nhwc"), ENGINE, y)
@@ -118,7 +124,9 @@ def test_refusals(make, reason):
 
 @pytest.mark.parametrize("form", ["nchw", "nhwc", "nChw8c"])
 @pytest.mark.parametrize("dtype", ["f32", "u8"])
-@pytest.mark.parametrize(("axis", "lengths"), [(0, [1, 2]), (1, [72, 0, 64, 200]), (1, [65, 3]), (2, [1, 9])])
+@pytest.mark.parametrize(
+    ("axis", "lengths"), [(0, [1, 2]), (1, [72, 0, 64, 200]), (1, [65, 3]), (1, [5, 17, 31] * 3), (2, [1, 9])]
+)
 def test_concat_in_one_format(axis, lengths, dtype, form):
     rng = np.random.default_rng(0)
     shapes = [[length if i == axis else size for i, size in enumerate((2, 37, 9, 11))] for length in lengths]

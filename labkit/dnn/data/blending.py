@@ -4,18 +4,19 @@ A tile of the sum stays in registers while every term streams past, so it is rou
 one of the terms. Types are told apart as it runs, so that one compiled kernel serves them all.
 """
 
-import operator
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from labkit.dnn.core.desc import DTYPES
+from labkit.dnn.data.moving import AHEAD
+from labkit.dnn.data.several import launcher
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
-from labkit.runtime.memory import TEAM, Pointer, any_array, pointer, pointer_at
+from labkit.runtime.memory import Pointer, pointer, pointer_at, prefetch
 from labkit.runtime.rounding import quantized
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import share
@@ -28,51 +29,36 @@ SHORTEST_RUN, TASK = 128, 4096  # elements
 def blender(
     dtypes: Sequence[str], shape: Sequence[int], scales: Sequence[Any], down: bool = False
 ) -> Callable[..., None]:
-    """`blend(team, *srcs, dst)`, for buffers of these types that hold C-contiguous arrays of this shape.
+    """`blend(team, (*srcs, dst))`, for buffers of these types that hold C-contiguous arrays of this shape.
 
     There is a scale for each source. The first may be an array that broadcasts to `shape`.
     """
     table, run = _spread(np.asarray(scales[0], np.float32), shape)
     factors, kinds = np.array([1, *scales[1:]], np.float32), np.array([TYPES.index(name) for name in dtypes])
     is_whole = "f32" not in dtypes and not (table % 1).any() and not (factors % 1).any()
-    compiled = _kernel(np.float64 if is_whole and "s32" in dtypes else np.float32)  # which has 24 bits
-    size, locators = int(np.prod(shape)), [locator(DTYPES[name].itemsize) for name in dtypes]
-
-    def blend(team: Team, *buffers: Array) -> None:
-        compiled(
-            team, size, np.array([*map(operator.call, locators, buffers)]), kinds, factors, table, run, down
-        )
-
-    return blend
+    blend = _kernel(np.float64 if is_whole and "s32" in dtypes else np.float32, down)  # which has 24 bits
+    return launcher(
+        blend, [DTYPES[name].itemsize for name in dtypes], math.prod(shape), kinds, factors, table, run
+    )
 
 
 def _spread(scales: Array, shape: Sequence[int]) -> tuple[Array, int]:
     """A table and a run, such that element e has the scale table[e // run % len(table)]."""
     varying = [axis for axis, size in enumerate(scales.shape) if size > 1]
     if not varying:
-        return scales.reshape(1), int(np.prod(shape))
+        return scales.reshape(1), math.prod(shape)
     first, stop = varying[0], varying[-1] + 1
-    run = int(np.prod(shape[stop:]))
+    run = math.prod(shape[stop:])
     table = np.broadcast_to(scales.reshape(scales.shape[first:stop]), shape[first:stop]).flatten()
     if run >= SHORTEST_RUN:
         return table, run
     return np.tile(table.repeat(run), SHORTEST_RUN if table.size * run < SHORTEST_RUN else 1), 1
 
 
-@cache
-def locator(itemsize: int) -> Callable[[Array], int]:
-    """A function that gives the address of a flat buffer, much sooner than NumPy does."""
-    return _address.compile((any_array(f"u{itemsize}", 1),))
-
-
-@kernel
-def _address(buffer: Array) -> Any:
-    return np.intp(buffer.ctypes.data)
-
-
 @inlined
 def _load(like: Any, place: int, kind: int, at: int) -> Any:
     if kind == F32:
+        prefetch(like, pointer_at(place + AHEAD, np.float32), at, 0)
         return tile.load(like, pointer_at(place, np.float32), at, 0)
     if kind == S32:
         return tile.load(like, pointer_at(place, np.int32), at, 0)
@@ -89,6 +75,7 @@ def _store(values: Any, place: int, kind: int, at: int, down: bool) -> None:
         pointer_at(place, np.uint8),
     )
     if kind == F32:
+        prefetch(values, pointer_at(place + AHEAD, np.float32), at, 0)
         tile.store(values, pointer_at(place, np.float32), at, 0)
     elif kind == S32:
         tile.store(quantized(values, words, down), words, at, 0)
@@ -99,13 +86,13 @@ def _store(values: Any, place: int, kind: int, at: int, down: bool) -> None:
 
 
 @cache
-def _kernel(real: Any) -> Kernel:
+def _kernel(real: Any, down: bool) -> Kernel:
     wide = 8 * cpu.SIMD.width // np.dtype(real).itemsize
 
     @inlined
     def tiles(like: Any, width: int, terms: Any, scales: Pointer, varies: bool, at: int, stop: int) -> int:
         """Do as many whole tiles as fit, and return where they end."""
-        count, addresses, kinds, factors, down = terms
+        count, addresses, kinds, factors = terms
         src, src_kind, dst, dst_kind = addresses[0], kinds[0], addresses[count], kinds[count]
         while at + width <= stop:
             total = _load(like, src, src_kind, at)
@@ -129,18 +116,10 @@ def _kernel(real: Any) -> Kernel:
 
     @kernel
     def blend(
-        team: Team,
-        size: int,
-        addresses: Array,
-        kinds: Array,
-        factors: Array,
-        table: Array,
-        run: int,
-        down: bool,
+        team: Team, addresses: Array, size: int, kinds: Array, factors: Array, table: Array, run: int
     ) -> None:
-        terms = len(factors), pointer(addresses), pointer(kinds), pointer(factors), down
+        terms = len(factors), pointer(addresses), pointer(kinds), pointer(factors)
         entry, record = native.bind(work, (terms, pointer(table), len(table), run))
         share_out(team, DYNAMIC, size, share(size, len(team), TASK), entry, record)
 
-    words, floats = any_array(np.int64, 1), any_array(np.float32, 1)
-    return blend.compile((TEAM, types.intp, words, words, floats, floats, types.intp, types.boolean))
+    return blend

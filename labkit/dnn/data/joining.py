@@ -1,6 +1,7 @@
 """Sum and concat, which make one tensor of several. Their inputs are src0, src1, and so on."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -84,11 +85,11 @@ class Sum(Joining):
             {name: src.as_(given.format) for name, src in self.sources.items()},
             given.as_(given.format),
         )
-        names, dtypes = [*inputs, "dst"], [desc.dtype for desc in (*self.srcs, dst)]
+        in_order, dtypes = operator.itemgetter(*inputs, "dst"), [desc.dtype for desc in (*self.srcs, dst)]
 
         def prepare() -> Run:
             blend = blender(dtypes, [dst.span], self.scales or (), attr.rounding == "down")
-            return lambda team, scratch, **buffers: blend(team, *map(buffers.get, names))
+            return lambda team, scratch, **buffers: blend(team, in_order(buffers))
 
         flops, in_place = 2 * len(inputs) * dst.size, [(name, "dst") for name in inputs]
         return Implementation("blend", inputs, {"dst": dst}, prepare, flops, in_place=in_place)
@@ -132,7 +133,7 @@ class Concat(Joining):
 
     def _stitching(self, srcs: dict[str, MemoryDesc], dst: MemoryDesc) -> Callable[[], Run] | None:
         """The way for tensors that are all dense in dst's format, with long rows of whole blocks."""
-        form, itemsize, names = formats.parse(dst.format), dst.numpy_dtype.itemsize, [*srcs, "dst"]
+        form, in_order = formats.parse(dst.format), operator.itemgetter(*srcs, "dst")
         rows = math.prod(part.size for part in dst.parts[: form.order.index(self.axis)])
         for desc in *srcs.values(), dst:
             is_alike = desc == desc.as_(dst.format) and desc.shape[self.axis] % form.block(self.axis) == 0
@@ -140,8 +141,8 @@ class Concat(Joining):
                 return None
 
         def prepare() -> Run:
-            stitch = stitcher(rows, [src.nbytes // rows for src in srcs.values()], itemsize)
-            return lambda team, scratch, **buffers: stitch(team, *map(buffers.get, names))
+            stitch = stitcher(rows, [src.nbytes // rows for src in srcs.values()], dst.numpy_dtype.itemsize)
+            return lambda team, scratch, **buffers: stitch(team, in_order(buffers))
 
         return prepare
 

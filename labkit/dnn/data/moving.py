@@ -19,14 +19,16 @@ from labkit.dnn.data.boxes import Box, Loop, merged
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.algebra import transposed, unwoven, woven
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
-from labkit.runtime.memory import LINE, TEAM, Pointer, any_array, pointer
+from labkit.runtime.memory import LINE, TEAM, Pointer, any_array, pointer, prefetch
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import share
 
 SIZE, SRC, DST, BLOCK, BLOCKS = range(5)  # the columns of a table of loops
 WORTH_COMPILING = 2048  # elements; smaller boxes all share the kernel that moves one at a time
 TASK = 32 << 10  # bytes
-STREAMS = 128  # the most rows of the source that a task reads side by side
+STREAMS = 128  # the most runs of the source that a task reads side by side
+AHEAD = 2048  # bytes: how far in front of a long run to prefetch
+CLASHING = 1024  # bytes: rows that lie a multiple of this apart crowd into a few sets of each cache
 ONCE = Loop(1, 0, 0)
 
 
@@ -57,7 +59,7 @@ def mover(box: Box, itemsize: int) -> Callable[[Team, Array, Array], None]:
     loops.remove(outer)
 
     room = TASK // itemsize
-    cols = _block(inner, STREAMS if move.turn is transposed else room, move.cols)
+    cols = _block(inner, _strip(middle, inner, itemsize) if move.turn is transposed else room, move.cols)
     rows = _block(
         middle, STREAMS if move.turn is _as_it_is and 0 < outer.src < middle.src else room // cols, move.rows
     )
@@ -83,6 +85,13 @@ def _move_for(inner: Loop, second: Loop, across: Loop, itemsize: int) -> Move:
     return Move()
 
 
+def _strip(middle: Loop, inner: Loop, itemsize: int) -> int:
+    """How many rows of the source to transpose side by side. Each piece of a row of dst is that long."""
+    reads_clash, writes_clash = (stride * itemsize % CLASHING == 0 for stride in (inner.src, middle.dst))
+    lines = 8 if writes_clash and not reads_clash else 1 if reads_clash and not writes_clash else 2
+    return lines * LINE // itemsize
+
+
 def _power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
@@ -95,6 +104,7 @@ def _block(loop: Loop, most: int, unit: int) -> int:
 @cache
 def _kernel(itemsize: int, rows: int, cols: int, turn: Any) -> Kernel:
     by_columns, weaves, unweaves = turn in (transposed, woven), turn is woven, turn is unwoven
+    ahead = AHEAD // itemsize if (rows, cols * itemsize) == (1, LINE) else 0
     height, width = (cols, rows) if by_columns else (rows, cols)
 
     @inlined
@@ -121,6 +131,9 @@ def _kernel(itemsize: int, rows: int, cols: int, turn: Any) -> Kernel:
                     while column < right:
                         j = min(column, n - cols)
                         at, to = i * a_down + j * a_across, i * b_down + j * b_across
+                        if ahead:
+                            prefetch(like, plane, at + ahead, 0)
+                            prefetch(like, target, to + ahead, 0)
                         values = tile.load(
                             like, plane, at, width if unweaves else a_across if by_columns else a_down
                         )

@@ -62,7 +62,7 @@ class Reordering(Operation):
 
         def prepare() -> Run:
             blend = blender([*dtypes, dst.dtype], [part.size for part in dst.parts], factors, down)
-            return lambda team, scratch, src, dst: blend(team, src, *[dst] * len(factors))
+            return lambda team, scratch, src, dst: blend(team, (src, dst, dst) if beta else (src, dst))
 
         updates = ["dst"] if beta else []
         return Implementation(
