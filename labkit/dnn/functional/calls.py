@@ -1,5 +1,6 @@
 """Running one operation on NumPy arrays, with a plan that is kept for the next call like it."""
 
+import math
 import re
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.core import verbose
-from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.core.desc import DTYPES, MemoryDesc
 from labkit.dnn.core.engine import Engine
 from labkit.dnn.core.formats import row_major
 from labkit.dnn.core.memory import Memory
@@ -20,7 +21,9 @@ from labkit.runtime.memory import scratch
 from labkit.tuned.arguments import WORTH_ALIGNING, empty, numbers
 
 FLOAT = np.dtype(np.float32)
+STORED = frozenset(DTYPES.values())
 MOST_PLANS = 256
+PART = 8 << 20  # the bytes of src and dst that each thread should have at a time
 
 _engine = Engine()
 
@@ -37,16 +40,31 @@ def engine() -> Engine:
 
 def floats(value: Any, name: str) -> Array:
     """`value` as a C-contiguous float32 array; a copy only if needed."""
-    return contiguous(numbers(value, name).astype(FLOAT, copy=False))
+    if type(value) is np.ndarray and value.dtype is FLOAT and value.flags.carray:
+        return value
+    array = numbers(value, name)
+    return contiguous(array) if array.dtype == FLOAT else array.astype(FLOAT, "C")
+
+
+def storable(value: Any, name: str) -> Array:
+    """Like `floats`, but the integers that memory can hold keep their type."""
+    array = numbers(value, name)
+    return contiguous(array) if array.dtype in STORED else array.astype(FLOAT, "C")
 
 
 def contiguous(array: Array) -> Array:
-    """An array of a type that memory can hold, in C order; a copy only if needed."""
+    """An array in C order; a copy only if needed."""
     if array.flags.c_contiguous:
         return array
-    if array.size < WORTH_ALIGNING or array.ndim > 8 or min(array.strides) < 0:
+    if array.size < WORTH_ALIGNING or array.ndim > 8 or min(array.strides) < 0 or array.dtype not in STORED:
         return array.copy()
     return Memory.from_numpy(array, row_major(array.ndim), _engine).to_numpy()
+
+
+def around(array: Array, axis: int) -> Array:
+    """A C-contiguous array with three axes: all those before `axis`, that one, and all those after."""
+    shape = array.shape or (1,)
+    return array.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
 
 def batched(array: Array, dimensions: int, name: str) -> Array:
@@ -58,27 +76,63 @@ def batched(array: Array, dimensions: int, name: str) -> Array:
 
 
 def call(
-    build: Callable[..., Operation], settings: tuple[Any, ...], **arrays: Array | None
+    build: Callable[..., Operation], settings: tuple[Any, ...], out: Array | None = None, **arrays: Any
 ) -> dict[str, Array]:
     """The outputs of the operation `build(*settings, **descs)`, by name, as new C-contiguous arrays.
 
-    `arrays` are its C-contiguous inputs, or None, and `descs` describe them. It is built only once for these.
+    `arrays` are its C-contiguous inputs, or None, and `descs` describe them. It is built only once for these:
+    a plan holds no data, so callers may share it. An operation that has one output may write it to `out`.
     """
-    buffers = {name: array.ravel() for name, array in arrays.items() if array is not None}
-    kinds = tuple([(name, x.shape, x.dtype) for name, x in arrays.items() if x is not None])
+    plan, outputs, buffers = _prepared(build, settings, arrays)
+    results = {}
+    for name, shape, dtype in outputs:
+        results[name] = result = empty(shape, dtype) if out is None else out
+        buffers[name] = result.ravel()
+    _run(plan, buffers)
+    return results
+
+
+def call_in_parts(build: Callable[..., Operation], settings: Any, src: Array, **others: Any) -> Array:
+    """The dst of `call`, for an operation that treats each image of `src` alone.
+
+    A large batch goes a few images at a time, so that their staged copies stay small, and in cache. But
+    the others are staged anew each time, so a part is never small beside them.
+    """
+    plan, ((_, shape, dtype),), buffers = _prepared(build, settings, {"src": src, **others})
+    dst = empty(shape, dtype)
+    data = src.nbytes + dst.nbytes
+    parts = (
+        min(len(src), data // max(PART * plan.engine.seats, 16 * (plan.traffic - data))) if data > PART else 1
+    )
+    if parts < 2:
+        _run(plan, buffers | {"dst": dst.ravel()})
+        return dst
+    for some, out in zip(np.array_split(src, parts), np.array_split(dst, parts), strict=True):
+        call(build, settings, out, src=some, **others)
+    return dst
+
+
+def _prepared(
+    build: Any, settings: Any, arrays: dict[str, Any]
+) -> tuple[PrimitiveDesc, Any, dict[str, Array]]:
+    """The plan; the name, shape and type of each output; and the inputs' buffers."""
+    buffers, kinds = {}, []
+    for name, array in arrays.items():
+        if array is not None:
+            buffers[name] = array.ravel()
+            kinds.append((name, array.shape, array.dtype))
     try:
         hash(settings)
     except TypeError:
-        settings = _frozen(settings)
-    plan, outputs = _planned(build, _engine.threads, kinds, *settings)
-    results = {}
-    for name, shape, dtype in outputs:
-        results[name] = result = empty(shape, dtype)
-        buffers[name] = result.ravel()
+        settings = frozen(settings)
+    plan, outputs = _planned(build, _engine.threads, tuple(kinds), *settings)
+    return plan, outputs, buffers
+
+
+def _run(plan: PrimitiveDesc, buffers: dict[str, Array]) -> None:
     run, began = plan.run, time.perf_counter()
     run(plan.engine.team(plan.flops, plan.traffic), scratch(plan.scratch_bytes), **buffers)
     verbose.note("exec", plan, time.perf_counter() - began)
-    return results
 
 
 def reworded(error: Exception, **names: str) -> Exception:
@@ -95,7 +149,7 @@ def _planned(build: Any, threads: int | None, kinds: Any, *settings: Any) -> tup
     return plan, [(name, desc.shape, desc.numpy_dtype) for name, desc in plan.outputs.items()]
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """A setting that may hold lists or arrays, with tuples instead."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value

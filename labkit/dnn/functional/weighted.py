@@ -10,7 +10,7 @@ from labkit.dnn.core.checks import one_of, whole_numbers
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.formats import row_major, spatial
 from labkit.dnn.core.window import per_axis
-from labkit.dnn.functional.calls import batched, call, contiguous, engine, floats, reworded
+from labkit.dnn.functional.calls import batched, call, call_in_parts, contiguous, engine, floats, reworded
 from labkit.runtime.jit import Array
 from labkit.tuned.arguments import numbers
 from labkit.tuned.matmul import matmul
@@ -124,8 +124,8 @@ def _convolve(dimensions: int, names: Any, x: Any, w: Any, bias: Any, build: Any
     x, w, bias = _operands(names, x, w, bias)
     try:
         _check_axes(w, dimensions + 2)
-        bias = None if bias is None else np.atleast_1d(bias)
-        y = call(build, settings, src=batched(x, dimensions, "src"), weights=w, bias=bias)["dst"]
+        bias = bias if bias is None or bias.ndim else bias[None]
+        y = call_in_parts(build, settings, batched(x, dimensions, "src"), weights=w, bias=bias)
     except ValueError as error:
         raise reworded(error, **names) from None
     return y if y.ndim == x.ndim else y[0]
