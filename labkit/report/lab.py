@@ -110,11 +110,6 @@ class Notebook:
         return self.name if self.is_appendix else self.name.partition("_")[0]
 
     @property
-    def number(self) -> str:
-        """What its figures are numbered by: "3" for a question, or a letter for an appendix."""
-        return chr(ord("A") + self.lab.appendices().index(self)) if self.is_appendix else self.label[1:]
-
-    @property
     def label(self) -> str:
         """What the report calls it: "Q3"."""
         return self.name if self.is_appendix else "Q" + self.short_name[1:].lstrip("0")

@@ -25,6 +25,7 @@ class Section:
     """One notebook's part of the report."""
 
     notebook: Notebook
+    number: str  # what its figures are numbered by: "3" for a question, or a letter for an appendix
     run: Run | None
     failed: bool = False  # a run was tried just now, and did not finish
     plots: dict[str, bytes] = field(default_factory=dict)  # by their names in plots/
@@ -72,7 +73,7 @@ class Section:
         if "markdown" in output:
             return output["markdown"]
         kind = "Figure" if "svg" in output else "Table"
-        name = f"{kind} {self.notebook.number}.{next(self._numbers[kind])}"
+        name = f"{kind} {self.number}.{next(self._numbers[kind])}"
         caption = f"*{name}. {output['caption']}".strip() + "*"
         if kind == "Table":
             return f"{caption}\n\n{output['table']}"
@@ -112,7 +113,8 @@ class Section:
 
 def sections(lab: Lab, failed: Sequence[Notebook]) -> list[Section]:
     """Every question, and those notebooks of beyond/ that have been run here: not those of a clone's origin."""
-    parts = [Section(notebook, Run.read(notebook), notebook in failed) for notebook in lab.questions()]
+    parts = [Section(nb, nb.label.removeprefix("Q"), Run.read(nb), nb in failed) for nb in lab.questions()]
+    letters = map(chr, count(ord("A")))
     for notebook in lab.appendices():
         run = Run.read(notebook)
         if run and CHANGES["machine"] in run.staleness(notebook):
@@ -120,7 +122,7 @@ def sections(lab: Lab, failed: Sequence[Notebook]) -> list[Section]:
                 f"{notebook.name} was measured elsewhere: `labkit run {notebook.name}` adds it to the report."
             )
         elif run:
-            parts.append(Section(notebook, run))
+            parts.append(Section(notebook, next(letters), run))
     return parts
 
 

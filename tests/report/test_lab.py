@@ -152,7 +152,8 @@ def test_results_that_came_with_a_clone_are_stale(lab, capsys):
 
 def test_an_appendix_joins_the_report_only_where_it_was_run(lab):
     (lab / "notebooks/beyond").mkdir()
-    shutil.copy("notebooks/q01_first.ipynb", "notebooks/beyond/extra.ipynb")
+    for name in "earlier_but_not_run", "extra":
+        shutil.copy("notebooks/q01_first.ipynb", f"notebooks/beyond/{name}.ipynb")
     assert main(["run", "beyond/extra"]) == main(["report"]) == 0
     assert "Figure A.1." in report()
     (lab / "data/.identity").unlink()
