@@ -2,6 +2,7 @@
 
     a task     a band of the source's columns, which are whole rows of the result
     L2         a block of that band, gone through column by column, so that few rows are written at a time
+    L1         a line from each of a few rows, used up at once: at some strides it would not survive
     registers  a square tile
 
 Tiles start where the source's cache lines do. They may overlap: one that would overhang an edge steps back.
@@ -38,7 +39,7 @@ def transpose(a: Any, *, out: Matrix | None = None, threads: int | None = None) 
 @cache
 def band_transposer(size: int) -> Kernel:
     """The kernel that turns some columns of the m × n matrix a into rows of b. Items have `size` bytes."""
-    side, line = _side(size), LINE // size
+    side, line = min(cpu.SIMD.width // size, 16), LINE // size
 
     @inlined
     def work(a: View, b: View, m: int, n: int, skew: int, columns: Span) -> None:
@@ -52,28 +53,27 @@ def band_transposer(size: int) -> Kernel:
                         for i in range(top, bottom):
                             b.data[j * b.down + i] = a.data[i * a.down + j * a.across]
                     continue
-                for column in range(left, right, side):
+                for column in range(left, right, line):
                     for row in range(top, bottom, side):
-                        i, j = min(row, m - side), max(min(column, n - side), 0)
-                        prefetch(square, a.data, i * a.down + j + 2 * line, a.down)
-                        values = tile.load(square, a.data, i * a.down + j, a.down)
-                        tile.store(transposed(values), b.data, j * b.down + i, b.down)
+                        i = min(row, m - side)
+                        prefetch(square, a.data, i * a.down + column + 2 * line, a.down)
+                        for offset in range(0, line, side):
+                            if -side < column + offset < right:
+                                j = max(min(column + offset, n - side), 0)
+                                values = tile.load(square, a.data, i * a.down + j, a.down)
+                                tile.store(transposed(values), b.data, j * b.down + i, b.down)
 
     return work
-
-
-def _side(size: int) -> int:
-    return min(cpu.SIMD.width // size, 16)
 
 
 @cache
 def transposer(size: int) -> Kernel:
     """`run(team, a, b)`, which sets b to a's transpose. Items have `size` bytes; b is contiguous."""
-    work, side, line = band_transposer(size), _side(size), LINE // size
+    work, line = band_transposer(size), LINE // size
 
     @kernel
     def run(team: Team, a: Matrix, b: Matrix) -> None:
-        (m, n), skew = a.shape, np.intp(a.ctypes.data) // size % side
+        (m, n), skew = a.shape, np.intp(a.ctypes.data) // size % line
         bands = len(team) * (n // (len(team) * BAND) + 1)
         entry, record = native.bind(work, (view(a), view(b), m, n, skew))
         share_out(team, DYNAMIC, n + skew, share(n + skew, bands, line), entry, record)
