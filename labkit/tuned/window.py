@@ -88,7 +88,14 @@ def sweep(pixels: View, weights: Matrix, rows: int, cols: int, out: View, coming
     registers for the whole filter. It reads a whole tile of pixels even at a ragged edge, but none above it
     or to its left, so `out` may be `pixels`. Meanwhile the `coming` pixels are on their way from memory.
     """
-    (kw, kh), (data, pitch, _) = weights.shape, pixels
+    if weights.shape[1] == 1:  # compiled apart, since the other loops would crowd this one's registers
+        return _sweep(pixels, weights, 1, rows, cols, out, coming)
+    return _sweep(pixels, weights, weights.shape[1], rows, cols, out, coming)
+
+
+@inlined
+def _sweep(pixels: View, weights: Matrix, kh: int, rows: int, cols: int, out: View, coming: View) -> bool:
+    kw, (data, pitch, _) = len(weights), pixels
     zeros = lanes.registers(weights, ROWS, ACROSS)
     total, step = lanes.folded(zeros), lanes.count(zeros)
     for i in range(0, rows, ROWS):
