@@ -3,9 +3,10 @@
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from labkit.runtime import tile
+from labkit.runtime import cpu, tile
 from labkit.runtime.jit import inlined
 from labkit.runtime.tile import Emitter, Tile, emits
 
@@ -18,33 +19,42 @@ def quantized(typing: Any, values: Any, like: Any, down: Any) -> Any:
     """
     source, target = values.dtype, like.dtype
 
-    def narrow(e: Emitter, row: Any, down: Any) -> Any:
+    def narrow(e: Emitter, row: Any) -> Any:
         if isinstance(target, types.Float):
             return e.convert(row, source, target)
         if isinstance(source, types.Float):
-            row = _rounded(e, row, source, target, down)
+            row = _nearest(e, row, source, target)
         for name, bound in ("smin", target.maxval), ("smax", target.minval):  # LLVM makes packs of these
             row = e.llvm(f"llvm.{name}.v{values.lanes}i32", row.type, row, row.type(bound))
         return e.convert(row, types.int32, target)
 
     def body(e: Emitter, value: Any, _: Any, down: Any) -> Any:
-        return e.tile(narrow(e, row, down) for row in e.rows(value))
+        if isinstance(source, types.Float) and isinstance(target, types.Integer):
+            slot = cgutils.alloca_once_value(e.builder, value)
+            with cgutils.if_unlikely(e.builder, down):
+                floor = f"llvm.floor.v{values.lanes}f{source.bitwidth}"
+                e.builder.store(e.tile(e.llvm(floor, row.type, row) for row in e.rows(value)), slot)
+            value = e.builder.load(slot)
+        return e.tile(narrow(e, row) for row in e.rows(value))
 
     return Tile(target, values.rows, values.cols)(values, like, types.boolean), emits(body)
 
 
-def _rounded(e: Emitter, x: Any, source: Any, target: Any, down: Any) -> Any:
-    """A vector of floats as int32, cut off at the ends of the target's range."""
+def _nearest(e: Emitter, x: Any, source: Any, target: Any) -> Any:
+    """A vector of floats as int32, cut off at about the ends of the target's range."""
     builder, suffix = e.builder, f"v{x.type.count}f{source.bitwidth}"
-    least, most = x.type(float(target.minval)), x.type(float(target.maxval))
+    least = x.type(float(target.minval or -1))  # with a bound of 0, LLVM takes two instructions
+    most, words = x.type(float(target.maxval)), e.vector_type(types.int32, x.type.count)
     if target.signed:
         x = builder.select(builder.fcmp_ordered("ord", x, x), x, x.type(0.0))
     x = builder.select(builder.fcmp_ordered(">", x, least), x, least)
-    x = builder.select(down, e.llvm(f"llvm.floor.{suffix}", x.type, x), x)
     fits = builder.fcmp_ordered("<", x, most)
     if target.bitwidth < 32:
         x = builder.select(fits, x, most)
-    whole = e.convert(e.llvm(f"llvm.rint.{suffix}", x.type, x), source, types.int32)
+    if cpu.X86:
+        whole = e.llvm(f"llvm.lrint.v{words.count}i32.{suffix}", words, x)
+    else:
+        whole = builder.fptosi(e.llvm(f"llvm.rint.{suffix}", x.type, x), words)
     # float32 has no 2³¹ - 1, so that end is put in as an integer.
     return whole if target.bitwidth < 32 else builder.select(fits, whole, whole.type(target.maxval))
 

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from labkit.runtime import cpu
 from labkit.runtime.native import call_by_name
 
 INT = ir.IntType(32)
@@ -180,22 +181,50 @@ def _write(e: Emitter, tile: Tile, value: Any, memory: Any, addresses: list[Any]
         )
 
 
-def _in_corner(e: Emitter, tile: Tile, addresses: list[Any], rows: Any, cols: Any, access: Any) -> None:
+def _write_in_steps(
+    e: Emitter, tile: Tile, value: Any, memory: Any, addresses: list[Any], *corner: Any
+) -> None:
+    """Write a corner by way of the stack, in one step for each bit of its width.
+
+    Before AVX-512, a masked store takes dozens of instructions, or as long.
+    """
+    builder, (inside, cols) = e.builder, corner
+    copy = cgutils.alloca_once(builder, e.context.get_value_type(memory.dtype), tile.rows * tile.cols)
+    sources = [builder.gep(copy, [INT(i * tile.cols)]) for i in range(tile.rows)]
+    _write(e, tile, value, memory, sources)
+    targets = [builder.select(*choice) for choice in zip(inside, addresses, sources, strict=True)]
+    for name, bound in ("smin", tile.cols), ("smax", 0):
+        cols = e.llvm(f"llvm.{name}.i64", cols.type, cols, cols.type(bound))
+    for size in (1 << bit for bit in range(tile.cols.bit_length())):
+        with builder.if_then(cgutils.is_true(builder, builder.and_(cols, cols.type(size)))):
+            first, vector = builder.and_(cols, cols.type(-2 * size)), e.vector_type(memory.dtype, size)
+            for source, target in zip(sources, targets, strict=True):
+                e.store(e.load(builder.gep(source, [first]), vector), builder.gep(target, [first]))
+
+
+def _in_corner(
+    e: Emitter, tile: Tile, addresses: list[Any], rows: Any, cols: Any, access: Any, instead: Any = None
+) -> None:
     """Emit `access(addresses, masks)` for the top left rows × cols corner. A whole tile goes without masks.
 
     A row outside is pointed at the first: on a page that is not mapped, even a masked access is very slow.
+    `instead(addresses, which rows are inside, cols)` takes the place of an access with masks.
     """
     builder = e.builder
     inside = [builder.icmp_signed("<", rows.type(i), rows) for i in range(tile.rows)]
     is_whole = builder.and_(inside[-1], builder.icmp_signed(">=", cols, cols.type(tile.cols)))
+
+    def masked(addresses: list[Any], inside: list[Any], cols: Any) -> None:
+        starts = range(0, tile.cols, tile.lanes)
+        masks = [e.first(builder.sub(cols, cols.type(j)), tile.lanes) for j in starts]
+        near = [builder.select(row, at, addresses[0]) for row, at in zip(inside, addresses, strict=True)]
+        access(near, [builder.select(row, mask, mask.type(None)) for row in inside for mask in masks])
+
     with builder.if_else(is_whole, likely=True) as (whole, ragged):
         with whole:
             access(addresses, None)
         with ragged:
-            starts = range(0, tile.cols, tile.lanes)
-            masks = [e.first(builder.sub(cols, cols.type(j)), tile.lanes) for j in starts]
-            near = [builder.select(row, at, addresses[0]) for row, at in zip(inside, addresses, strict=True)]
-            access(near, [builder.select(row, mask, mask.type(None)) for row in inside for mask in masks])
+            (instead or masked)(addresses, inside, cols)
 
 
 @intrinsic
@@ -250,7 +279,8 @@ def store_part(typing: Any, tile: Any, memory: Any, at: Any, step: Any, rows: An
 
     def body(e: Emitter, value: Any, data: Any, at: Any, step: Any, rows: Any, cols: Any) -> None:
         addresses = e.addresses(memory, data, at, step, tile.rows)
-        _in_corner(e, tile, addresses, rows, cols, partial(_write, e, tile, value, memory))
+        write, in_steps = (partial(way, e, tile, value, memory) for way in (_write, _write_in_steps))
+        _in_corner(e, tile, addresses, rows, cols, write, None if cpu.SIMD.name == "avx512" else in_steps)
 
     return types.void(tile, memory, types.intp, spacing(step), types.intp, types.intp), emits(body)
 
