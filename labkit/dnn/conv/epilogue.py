@@ -18,7 +18,7 @@ from labkit.dnn.layers.functions import apply
 from labkit.runtime import lanes, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, inlined, kernel
 from labkit.runtime.memory import Pointer, View, room
-from labkit.runtime.rounding import quantized
+from labkit.runtime.rounding import store_quantized
 
 SETTINGS, BIAS, SCALES = range(3)  # the tail's rows
 ROUNDS_DOWN, HAS_BIAS, HAS_SCALES, HAS_SUM, SUM_SCALE, HAS_CLAMP, LEAST, MOST, STEPS, CHAIN = range(10)
@@ -126,7 +126,6 @@ def _finisher(is_exact: bool, has_chain: bool) -> Kernel:
                 t = tile.load(t, values, 0, width)
             if settings[HAS_CLAMP]:
                 t = lanes.minimum(lanes.maximum(t, settings[LEAST]), settings[MOST])
-        result = quantized(t, dst, True) if settings[ROUNDS_DOWN] else quantized(t, dst, False)
-        tile.store_part(result, dst, at, step, rows, cols)
+        store_quantized(t, dst, at, step, rows, cols, settings[ROUNDS_DOWN] != 0)
 
     return finish

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from labkit.dnn.conv.depthwise import depthwise
 from labkit.dnn.conv.direct import direct
 from labkit.dnn.conv.gradient import backward_weights
 from labkit.dnn.conv.problem import Geometry, Weighted
+from labkit.dnn.conv.streaming import streaming
 from labkit.dnn.conv.winograd.choice import winograd
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.checks import checked, one_of, whole_numbers
@@ -19,7 +21,9 @@ from labkit.dnn.core.window import Axis, Window, paddings, per_axis
 def _implement(op: Weighted, threads: int, attr: Attr, algorithm: str) -> Implementation:
     if algorithm != "direct" and (found := winograd(op, threads, attr, insist=algorithm == "winograd")):
         return found
-    return backward_weights(op, threads) if op.prop == "backward_weights" else direct(op, attr)
+    if op.prop == "backward_weights":
+        return backward_weights(op, threads)
+    return depthwise(op, attr) or direct(op, attr)
 
 
 @dataclass(frozen=True)
@@ -116,4 +120,4 @@ class InnerProduct(Weighted):
         self.check_results(Geometry(self.src.shape[0], 1, ic, oc, window), oc, ())
 
     def implement(self, threads: int, attr: Attr, hint: Implementation | None) -> Implementation:
-        return _implement(self, threads, attr, "direct")
+        return streaming(self, attr) or _implement(self, threads, attr, "direct")

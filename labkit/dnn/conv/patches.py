@@ -93,45 +93,46 @@ def _list_taps(taps: Pointer, steps: Any, patch: Any, words: int) -> tuple[Point
     return taps, count, length
 
 
-def _tile_kernel(shape: Shape, height: int, finish: Kernel) -> Kernel:
-    update, group, width, depthwise = shape.form.update, shape.form.group, shape.width, shape.depthwise
+def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Kernel:
+    """The kernel for a tile of `height` pixels, and the first `vectors` of a panel's width."""
+    update, group, depthwise = shape.form.update, shape.form.group, shape.depthwise
     word, is_packed = from_dtype(np.dtype(shape.form.word)), group > 1
-    factor, run = types.int16 if group == 2 else types.int8, group * width
+    factor, width = types.int16 if group == 2 else types.int8, vectors * shape.form.lanes
+    run, step = group * width, group * shape.width
 
     @inlined
     def convolve_tile(
-        a: Any, b: Pointer, c: Any, tail: View, runs: Any, channel: int, cols: int, soon: Any
+        a: View, b: Pointer, c: View, tail: View, runs: Any, panel: Pointer, soon: Span
     ) -> None:
-        (taps, count, words), like = runs, recast(b, word)
+        """The rows of `a` and `c` are pixels, and `across` leads to the next tile's.
+
+        `soon` is a place in `a` to fetch from, and how far that moves with each word.
+        """
+        (taps, count, words), like, channel, cols = runs, recast(b, word), panel[2], panel[3]
         acc, row = tile.zeros(like, height, width), tile.zeros(like, 1, width)
         prefetch(acc, c.data, channel + c.across, c.down)
         if depthwise and cols == width:
             if count:
                 prefetch(acc, a.data, taps[2 * count - 2] + a.across, a.down)
             for t in range(count):
-                acc = acc + tile.load(acc, a.data, taps[2 * t], a.down) * tile.load(
-                    acc, b, taps[2 * t + 1], 0
-                )
+                weights = tile.load(acc, b, taps[2 * t + 1], 0)
+                acc = acc + tile.load(acc, a.data, taps[2 * t], a.down) * weights
         elif depthwise:
             for t in range(count):
-                values = tile.load_part(acc, a.data, taps[2 * t], a.down, height, cols)
-                acc = acc + values * tile.load(acc, b, taps[2 * t + 1], 0)
+                weights = tile.load(acc, b, taps[2 * t + 1], 0)
+                acc = acc + tile.load_part(acc, a.data, taps[2 * t], a.down, height, cols) * weights
         else:
-            at, pace = soon
             for t in range(count):
-                src, panel = a.data + taps[2 * t], b + taps[2 * t + 1] * group
+                src, first = a.data + taps[2 * t], b + taps[2 * t + 1] * group
                 for k in range(words):
-                    prefetch(tile.zeros(b, 1, 1), src, at + k * pace, 0)
-                    if is_packed:
+                    if is_packed:  # this loop has no slot to spare for a prefetch
                         factors = tile.zeros(recast(b, factor), 1, run)
-                        row = fused(row, tile.load(factors, panel, k * run, 0))
+                        row = fused(row, tile.load(factors, first, k * step, 0))
                     else:
-                        row = tile.load(row, panel, k * width, 0)
+                        prefetch(tile.zeros(b, 1, 1), src, soon[0] + k * soon[1], 0)
+                        row = tile.load(row, first, k * step, 0)
                     acc = update(acc, src, k, a.down, row)
-        if cols >= width:
-            finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), np.intp(width))
-        else:
-            finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), cols)
+        finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), cols)
 
     return convolve_tile
 
@@ -143,8 +144,10 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
     `layout` is what `direct.py` tabulates, and each row of `boxes` is (start, stop) along n, d, h and w.
     """
     height, group = shape.rows, shape.form.group
-    tall, short = (_tile_kernel(shape, rows, finish) for rows in (height, min(height, SHORT)))
-    has_short = height > SHORT
+    tall, short = (_tile_kernel(shape, rows, shape.vectors, finish) for rows in (height, SHORT))
+    narrow = _tile_kernel(shape, height, max(shape.vectors // 2, 1), finish)
+    half = 0 if shape.depthwise else shape.vectors // 2 * shape.form.lanes
+    has_narrow = half > 0
 
     @inlined
     def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, runs: Any) -> None:
@@ -155,7 +158,7 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
         pace = -(-height * sw.src // max(runs[2], 1))
         left, i, z, y, x, read, write = n.outputs * d.outputs * h.outputs * w.outputs, 0, 0, 0, 0, 0, 0
         while left:
-            is_short = has_short and (left <= SHORT or height < left <= 2 * SHORT)
+            is_short = left <= SHORT or height < left <= 2 * SHORT
             rows = min(left, SHORT if is_short else height)
             for r in range(rows):
                 reads[r], writes[r] = read, write
@@ -173,11 +176,13 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
                 panel = table + 4 * p
                 a, b = View(src + panel[0], reads, read - reads[0]), weights + panel[1] * group
                 c = View(dst, writes, write - writes[0])
-                soon = read, pace if p == first else 0
+                soon = (read, pace) if p == first and left > rows else (0, 0)
                 if is_short:
-                    short(a, b, c, tail, runs, panel[2], panel[3], soon)
+                    short(a, b, c, tail, runs, panel, soon)
+                elif has_narrow and panel[3] <= half:
+                    narrow(a, b, c, tail, runs, panel, soon)
                 else:
-                    tall(a, b, c, tail, runs, panel[2], panel[3], soon)
+                    tall(a, b, c, tail, runs, panel, soon)
             left -= rows
 
     @inlined
