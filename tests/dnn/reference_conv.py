@@ -4,6 +4,8 @@ import numpy as np
 
 from labkit.dnn.core.window import paddings, per_axis
 
+CHANNELS = [(1, 3, 37), (1, 19, 16), (3, 5, 2), (2, 1, 11), (21, 1, 1)]  # groups, inputs, outputs
+
 
 def _taps(inputs, outputs, kernel, stride, padding, dilation):
     """For each tap: its index, the outputs that meet no padding with it, and the inputs that they meet."""
@@ -25,7 +27,7 @@ def _by_groups(w, *data):
     )
 
 
-def _biased(y, bias):
+def biased(y, bias):
     return y if bias is None else y + np.reshape(bias, [-1] + [1] * (y.ndim - 2))
 
 
@@ -40,7 +42,7 @@ def convolution(x, w, bias=None, stride=1, padding=0, dilation=1):
     y = np.zeros((len(x), *w.shape[:2], *image))
     for tap, p, q in _taps(x.shape[3:], image, w.shape[3:], stride, padding, dilation):
         y[p] += np.einsum("ngi...,goi->ngo...", x[q], w[tap])
-    return _biased(y.reshape(len(x), w.shape[0] * w.shape[1], *image), bias)
+    return biased(y.reshape(len(x), w.shape[0] * w.shape[1], *image), bias)
 
 
 def deconvolution(x, w, image, bias=None, stride=1, padding=0, dilation=1):
@@ -49,7 +51,7 @@ def deconvolution(x, w, image, bias=None, stride=1, padding=0, dilation=1):
     y = np.zeros((len(x), *w.shape[:2], *image))
     for tap, p, q in _taps(image, x.shape[3:], w.shape[3:], stride, padding, dilation):
         y[q] += np.einsum("ngi...,goi->ngo...", x[p], w[tap])
-    return _biased(y.reshape(len(x), w.shape[0] * w.shape[1], *image), bias)
+    return biased(y.reshape(len(x), w.shape[0] * w.shape[1], *image), bias)
 
 
 def exchanged(w, ndim):
@@ -63,10 +65,27 @@ def backward_data(dy, w, image, **window):
 
 def inner_product(x, w, bias=None):
     axes = list(range(1, x.ndim))
-    return _biased(np.tensordot(x.astype(float), w.astype(float), (axes, axes)), bias)
+    return biased(np.tensordot(x.astype(float), w.astype(float), (axes, axes)), bias)
 
 
 def small_integers(rng, shape, dtype=np.float32):
     """Numbers whose products and sums float32 holds exactly, or the whole range of a byte."""
     low, high = (-4, 4) if np.dtype(dtype).itemsize > 1 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return rng.integers(low, high + 1, shape).astype(dtype)
+
+
+def random_problem(seed, channels, source=np.float32):
+    """src, weights, bias and the window's settings, in 1 to 3 dimensions."""
+    rng, (groups, ic, oc) = np.random.default_rng(seed), channels
+    count = 1 + seed % 3
+    kernel, stride, dilation = (rng.integers(1, most + 1, count).tolist() for most in (4, 3, 1 + seed % 4))
+    padding = [(int(rng.integers(6)), int(rng.integers(1 - s, 6))) for s in stride]
+    image = [
+        max(1, (k - 1) * d + 1 - sum(sides)) + int(rng.integers(24 // count**2 + 2))
+        for k, d, sides in zip(kernel, dilation, padding, strict=True)
+    ]
+    x = small_integers(rng, (rng.integers(1, 4), groups * ic, *image), source)
+    shape = (groups, oc, ic, *kernel)[groups == 1 and seed % 2 :]
+    w = small_integers(rng, shape, np.float32 if source == np.float32 else np.int8)
+    bias = small_integers(rng, groups * oc, np.float32 if source == np.float32 else np.int32)
+    return x, w, bias, {"stride": stride, "padding": padding, "dilation": dilation}
