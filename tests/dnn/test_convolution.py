@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labkit import dnn
+from labkit.dnn.conv import streaming
 from tests.dnn import reference_conv as reference
 from tests.dnn.reference_conv import CHANNELS, random_problem, small_integers
 from tests.dnn.running import finite_difference, like, run
@@ -93,7 +94,7 @@ def test_output_padding_lengthens_a_deconvolution(count):
 
 
 @pytest.mark.parametrize("outputs", [45, 203])
-@pytest.mark.parametrize("shape", [(1, 70), (8, 33), (16, 1), (17, 40), (13, 5, 3, 4), (2, 20, 2, 3, 2)])
+@pytest.mark.parametrize("shape", [(1, 70), (4, 1), (8, 33), (3, 5, 3, 4), (13, 5, 3, 4), (2, 20, 2, 3, 2)])
 def test_inner_product(shape, outputs):
     x, w, bias, dy = integers(shape, (outputs, *shape[1:]), outputs, (shape[0], outputs))
     op = dnn.InnerProduct(like(x), like(w), like(bias))
@@ -101,6 +102,15 @@ def test_inner_product(shape, outputs):
     assert_array_equal(y, reference.inner_product(x, w, bias))
     dx = run(op.replace(prop="backward_data"), threads=2, diff_dst=dy, weights=w)["diff_src"]
     assert_array_equal(dx, np.tensordot(dy, w, 1))
+
+
+@pytest.mark.parametrize("batch", [7, 16])
+def test_inner_product_with_weights_too_large_for_the_cache(batch, monkeypatch):
+    monkeypatch.setattr(streaming, "CACHED", 0)
+    x, w = integers((batch, 100), (203, 100))
+    op = dnn.InnerProduct(like(x), like(w))
+    assert implementation(op) == "streaming"
+    assert_array_equal(run(op, threads=2, src=x, weights=w)["dst"], reference.inner_product(x, w))
 
 
 @pytest.mark.parametrize("kind", ["convolution", "deconvolution", "inner_product"])

@@ -25,7 +25,8 @@ from labkit.runtime.memory import TEAM, Pointer, View, any_array, pointer, prefe
 from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.gemm import VECTORS
 
-MOST = 16  # images
+CACHED = cpu.caches()[-1].size // 8  # bytes of weights that are likely to stay there from run to run
+FEW, MOST = 4, 16  # images, with such weights and with larger ones
 STREAMS = 3
 WIDTH = VECTORS * cpu.SIMD.width // 4  # of a panel
 SUMS = STREAMS * WIDTH
@@ -35,7 +36,8 @@ STRETCH = 512 // WIDTH  # inputs
 def streaming(op: Weighted, attr: Attr) -> Implementation | None:
     """This implementation of an inner product, if it applies."""
     batch, _, ic, oc, _ = op.geometry
-    if op.is_int8 or not op.is_forward or batch > MOST or oc < SUMS:
+    most = FEW if 4 * op.weights.size <= CACHED else MOST
+    if op.is_int8 or not op.is_forward or batch > most or oc < SUMS:
         return None
     epilogue, packed = Epilogue(op, attr), op.weights.as_(f"O{formats.spatial(op.src.ndim - 2)}i{WIDTH}o")
     depth = ic * op.geometry.taps
