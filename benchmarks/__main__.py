@@ -110,10 +110,12 @@ def asides(suite: Suite, results: pd.DataFrame) -> Iterator[dict[str, Any]]:
     shown = pd.DataFrame(list(results.shown[results.threads == 1]))
     for name in shown:
         ratios = shown[name].dropna()
+        against = results.ratio[results.threads == 1].to_numpy()[ratios.index]
         yield {
             "Also timed, on 1 thread": name,
             "Beside": suite.title,
             "Its time over ours": f"{geometric_mean(ratios):.1f}× ({ratios.min():.1f}–{ratios.max():.1f})",
+            "The fastest peer's over its": f"{geometric_mean(against / ratios):.2f}×",
             "Cases": len(ratios),
         }
 
