@@ -67,13 +67,15 @@ def main() -> None:
     if not layers or options.batch < 1:
         parser.error("--batch must be at least 1" if layers else f"{options.folder} holds no descriptors")
 
-    failures = 0
+    failures, worst = 0, dict[str, float]()
     for layer in (layer._replace(batch=options.batch) for layer in layers):
         found = list(errors(layer))
         wrong = [f"{name} {size:.1e}" for name, size, most in found if not size <= most]
         verdict = f"WRONG: {', '.join(wrong)}" if wrong else f"{max(size for _, size, _ in found):.1e}"
         print(f"{layer!s:80} {verdict}", flush=True)
         failures += bool(wrong)
+        worst |= {name: np.maximum(size, worst.get(name, 0)) for name, size, _ in found}
+    print("Worst errors:", ", ".join(f"{name} {size:.1e}" for name, size in worst.items()))
     print(f"{len(layers) - failures} of {len(layers)} layers are right")
     sys.exit(failures > 0)
 

@@ -66,6 +66,8 @@ def test_drawn_layers_are_exact():
     ("kind", "src", "shape", "window"),
     [
         (dnn.Convolution, (2, 6, 7, 8), (2, 5, 3, 3, 2), {"stride": 2, "padding": 1, "algorithm": "direct"}),
+        (dnn.Convolution, (3, 5, 19), (7, 5, 4), {"stride": 3, "dilation": 2, "padding": [(1, 4)]}),
+        (dnn.Convolution, (2, 4, 5, 6, 7), (6, 4, 2, 3, 3), {"stride": (2, 1, 2), "padding": (0, 1, 2)}),
         (dnn.Deconvolution, (2, 7, 5, 6), (9, 7, 4, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
         (dnn.Deconvolution, (2, 6, 3, 4, 3), (2, 5, 3, 2, 3, 2), {"stride": (1, 2, 3), "dilation": 2}),
         (dnn.Deconvolution, (2, 11, 5, 5), (11, 1, 1, 4, 4), {"stride": 2, "padding": 1}),
