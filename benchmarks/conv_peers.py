@@ -11,8 +11,6 @@ and copy them on every call; ONNX Runtime's blocked kernels do not. And the grad
 into a plain layout.
 """
 
-import ctypes
-import platform
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -36,16 +34,6 @@ Call = Callable[[], Any]
 PLAIN = "none", [], ""  # no post-op
 REORDERS = "ReorderInput", "ReorderOutput", "Transpose"
 mkldnn, aten = torch.ops.mkldnn, torch.ops.aten
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's malloc.h
-
-
-def keep_freed_memory() -> None:
-    """PyTorch allocates each result. Left alone, glibc hands large ones back, and every call faults them in."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def as_image(layer: Layer, x: Array, w: Array) -> tuple[Layer, Array, Array]:

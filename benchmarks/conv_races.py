@@ -65,7 +65,6 @@ def functional(
 
 def on(data: Callable[[], Any], calls: dict[str, Any]) -> dict[str, Prepared]:
     """PyTorch's contestants. Data are made only when a race is run, so that a case is cheap to pass over."""
-    conv_peers.keep_freed_memory()
     return {name: peers.pytorch(lambda call=call: call(*data())) for name, call in calls.items()}
 
 
@@ -88,7 +87,7 @@ def forward(layer: Layer) -> Problem:
         on(data, calls) | {"ONNX Runtime": runtime},
         lambda y: error(y, expect()) < TOLERANCE,
         (4 * (math.prod(layer.src) + math.prod(layer.weights)), 4 * math.prod(layer.dst)),
-        layer.flops,
+        operation(layer).geometry.flops,
         shown={FUNCTIONAL: Prepared(lambda threads: functional(*data(), threads))},
     )
 
@@ -120,7 +119,7 @@ def backward(layer: Layer) -> Problem:
         on(data, calls),
         lambda gradients: max(map(error, gradients, expect())) < TOLERANCE,
         (x + w + y, x + w),
-        2 * layer.flops,
+        2 * operation(layer).geometry.flops,
         shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:3], None, threads, data()[3]))},
     )
 
@@ -159,7 +158,7 @@ def int8(layer: Layer) -> Problem:
         on(data, calls) | {"ONNX Runtime": runtime},
         is_right,
         (math.prod(layer.src) + math.prod(layer.weights), math.prod(layer.dst)),
-        layer.flops,
+        operation(layer).geometry.flops,
         NARROWEST,
         shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:4], threads))},
     )

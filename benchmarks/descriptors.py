@@ -5,7 +5,6 @@ keys join i(nput), o(utput), k(ernel), s(tride), p(adding on the left) or d(ilat
 axis: d, h or w. A lone h stands for a square, and a lone d for a cube.
 """
 
-import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,10 +49,6 @@ class Layer(NamedTuple):
         """The window, as labkit's operations take it."""
         padding = [(axis.left, axis.right) for axis in self.axes]
         return {"stride": self.each("stride"), "padding": padding, "dilation": self.each("dilation")}
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.batch * math.prod(self.weights) * math.prod(self.each("outputs"))
 
     def __str__(self) -> str:
         """Its name, and a descriptor that leaves out what it may."""

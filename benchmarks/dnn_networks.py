@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import conv_peers, costs, peers
+from benchmarks import costs, peers
 from benchmarks.race import Prepared, Problem, Ready, Suite
 from labkit import dnn
 from labkit.runtime.jit import Array
@@ -140,7 +140,7 @@ def channels_last(module: nn.Module, x: Array) -> Callable[[], Tensor]:
 
 
 def problem(name: str, batch: int, x: Array) -> Problem:
-    conv_peers.keep_freed_memory()
+    peers.keep_freed_memory()
     expect = cache(lambda: exported(name)[0](torch.from_numpy(x)).numpy())
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         module = NETWORKS[name]().eval()

@@ -1,5 +1,7 @@
 """The contestants in a race of `labkit.dnn`: a primitive, a call of PyTorch, and an ONNX Runtime session."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,21 +12,25 @@ from onnx import helper, numpy_helper
 
 from benchmarks.race import Prepared, Ready
 from labkit import dnn
-from labkit.dnn.core.formats import row_major
 from labkit.runtime.jit import Array
 
 OPSET, IR_VERSION = 19, 9
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """PyTorch allocates each result. Left alone, glibc hands large ones back, and every call faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def loaded(op: Any, threads: int, attr: Any = None, **arrays: Array) -> dnn.Primitive:
     """`op` as a primitive, with these arrays, in logical order, reordered into the formats that it chose."""
     engine = dnn.Engine("cpu", threads)
     hint = None if op.is_forward else dnn.PrimitiveDesc(op.replace(prop="training"), engine)
-    plan = dnn.PrimitiveDesc(op, engine, attr, hint)
-    memories = {name: dnn.Memory(plan.arguments[name], engine) for name in [*arrays, *plan.outputs]}
-    for name, array in arrays.items():
-        dnn.Reorder(dnn.Memory.from_numpy(array, row_major(array.ndim), engine), memories[name]).execute()
-    return dnn.Primitive(plan, **memories)
+    return dnn.connect(dnn.Stream(engine, "lazy"), dnn.PrimitiveDesc(op, engine, attr, hint), **arrays)
 
 
 def primitive(op: Any, attr: Any = None, **arrays: Array) -> Prepared:
@@ -45,6 +51,7 @@ def pytorch(build: Callable[[], Callable[[], Any]]) -> Prepared:
             return tuple(map(read, result))
         return (result.int_repr() if result.is_quantized else result.detach().to_dense()).numpy()
 
+    keep_freed_memory()
     return Prepared(lambda threads: Ready(build(), read))
 
 
