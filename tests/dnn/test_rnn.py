@@ -16,7 +16,7 @@ SHAPES = [  # layers, steps, batch, channels, hidden; the direction; threads
     ((1, 5, 1, 9, 150), "right2left", 3),
     ((3, 4, 9, 37, 37), "bidirectional_concat", 2),
     ((2, 3, 29, 21, 21), "bidirectional_sum", 3),
-    ((1, 3, 190, 530, 6), "left2right", 2),  # its products are deeper than one slab
+    ((1, 6, 175, 1030, 6), "left2right", 2),  # its products are too deep for one pass
 ]
 
 

@@ -19,6 +19,7 @@ from labkit.dnn.rnn.sweep import NOWHERE, sweeper
 from labkit.dnn.rnn.tape import STATES, Sizes, Tape, put_states, take_states
 from labkit.runtime.jit import Array, Matrix, Span
 from labkit.runtime.team import Team
+from labkit.tuned.transpose import transposer
 
 
 @dataclass
@@ -44,7 +45,6 @@ class Pass:
         self.shapes = {name: [part.size for part in desc.parts] for name, desc in self.descs.items()}
         self.multiply = multiplier(self.cell.form)
         self.sweep = sweeper(self.cell, self.prop == "backward")
-        self.gates = slice(1, 1 + self.cell.gates)
         return self
 
     def arrays(self, buffers: Mapping[str, Array]) -> dict[str, Array]:
@@ -77,7 +77,7 @@ class Forward(Pass):
             for layer in range(sizes.layers):
                 tape = self.tape(tapes, layer, d)
                 self.start(tape.initial, given["src_iter"][layer, d] if "src_iter" in given else None)
-                gates = tape.after[:, self.gates, :columns].view(self.cell.form.word)
+                gates = tape.after[:, 1 : 1 + self.cell.gates, :columns].view(self.cell.form.word)
                 self.multiply(team, x, given["weights_layer"][layer, d], gates, False, sizes.batch)
                 constants, out = self.constants(given, layer, d), NOWHERE
                 if layer == sizes.layers - 1 and not self.merges:
@@ -124,13 +124,31 @@ class Forward(Pass):
 class Backward(Pass):
     """Backward through time. The gradients go on tapes in scratch memory, so the workspace is only read."""
 
+    @cached_property
+    def packed(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of what follows the tapes: the gates' gradients in panels, and x or h transposed."""
+        sizes, rows = self.sizes, self.sizes.steps * self.sizes.batch
+        return {
+            "panels": (self.cell.biases, -(-sizes.hidden // BLOCK), rows, BLOCK),
+            "turned": (max(sizes.channels, sizes.state), rows),
+        }
+
+    @property
+    def scratch_bytes(self) -> int:
+        return super().scratch_bytes + sum(map(math.prod, self.packed.values())) * WORD
+
+    def prepare(self) -> Self:
+        self.transpose = transposer(WORD)
+        return super().prepare()
+
     @np.errstate(invalid="ignore", over="ignore")
     def __call__(self, team: Team, scratch: Array, **buffers: Array) -> None:
-        given, diffs, hidden = (
-            self.arrays(buffers),
-            np.ndarray(self.spare, np.float32, scratch),
-            self.sizes.hidden,
-        )
+        given, hidden = self.arrays(buffers), self.sizes.hidden
+        diffs = np.ndarray(self.spare, np.float32, scratch)
+        offset = diffs.nbytes
+        for name, shape in self.packed.items():
+            given[name] = np.ndarray(shape, np.float32, scratch, offset)
+            offset += given[name].nbytes
         for d in range(self.sizes.directions):
             diff = self.tape(diffs, self.sizes.layers - 1, d)
             diff.outputs[..., :hidden] = self.half(given["diff_dst_layer"], d)
@@ -165,14 +183,21 @@ class Backward(Pass):
     def to_weights(
         self, team: Team, given: Mapping[str, Array], at: Span, x: Matrix, tape: Tape, diff: Tape
     ) -> None:
-        """Add to the gradients of the weights and the bias."""
-        rows, slots, slot = diff.after.shape
-        panels = diff.after[..., : slot - slot % BLOCK].reshape(rows, slots, -1, BLOCK).transpose(1, 2, 0, 3)
-        self.multiply(team, x.T, panels[self.gates], given["diff_weights_layer"][at], True, 0)
+        """Add to the gradients of the weights and the bias. These sum over rows, so both sides are packed."""
+        panels, turned = given["panels"], given["turned"]
+        biases, blocks, rows, _ = panels.shape
+        sums = diff.after[:, 1 : 1 + biases, : blocks * BLOCK]
+        panels[...] = sums.reshape(rows, biases, blocks, BLOCK).transpose(1, 2, 0, 3)
+        self.transpose(team, x, left := turned[: x.shape[1]])
+        self.multiply(team, left, panels[: self.cell.gates], given["diff_weights_layer"][at], True, 0)
+        left, held = turned[: self.sizes.state], None
         for gate, (source, target) in enumerate(self.cell.links):
-            h = (tape.before if source == H else tape.after)[:, source, : self.sizes.state]
-            self.multiply(
-                team, h.T, panels[target, None], given["diff_weights_iter"][at][:, gate, None], True, 0
-            )
+            if source != held:
+                self.transpose(
+                    team, (tape.before if source == H else tape.after)[:, source, : len(left)], left
+                )
+            held, total = source, given["diff_weights_iter"][at][:, gate, None]
+            self.multiply(team, left, panels[target - 1, None], total, True, 0)
         if "diff_bias" in given:
-            given["diff_bias"][at] += diff.after[:, 1 : 1 + self.cell.biases, : self.sizes.hidden].sum(0)
+            turned[0] = 1
+            self.multiply(team, turned[:1], panels, given["diff_bias"][at][None], True, 0)

@@ -1,6 +1,6 @@
 """Products with a matrix that already lies in panels, on GEMM's micro-kernel.
 
-B is an array [gate, block, k, BLOCK]: packed weights, or a tape's gradients where they lie.
+B is an array [gate, block, k, BLOCK]: packed weights, or packed gradients.
 
     L2         a band of A's rows, which meets every panel in turn
     L1         a sliver of A
@@ -25,7 +25,6 @@ FLOATS = Format(np.float32)
 LANES, WORD = FLOATS.lanes, 4  # every word, of floats or of int16 pairs, has four bytes
 NR, BLOCK = VECTORS * LANES, 4 * LANES
 DEEPEST = 1024  # words of k at a time
-SHALLOW = 128  # likewise, for a B on a tape, whose rows lie too far apart to stream from L2
 CACHED = 2 * SLAB // WORD  # the words of weights that a core's L2 holds
 AHEAD = 10  # rows of a panel
 
@@ -71,16 +70,15 @@ def multiplier(form: Format) -> Kernel:
                 task % blocks,
             )
             i, rows, cols = step * m + part * band, min(band, m - part * band), min(BLOCK, n - block * BLOCK)
-            panel = View(b.data + (gate * apart[0] + block * apart[1]), b.down, 1)
+            panel = View(b.data + (gate * apart[0] + block * apart[1]), BLOCK, 1)
             target = View(c.data + (i * c.down + gate * apart[2] + block * BLOCK), c.down, 1)
             multiply_panel(corner(a, i, 0), panel, target, rows, cols, k, add)
 
     @kernel
     def multiply(team: Team, a: Matrix, b: Array, c: Array, add: bool, batch: int) -> None:
-        (m, gates, n), k, down, seats = c.shape, a.shape[1], b.strides[2] // WORD, len(team)
+        (m, gates, n), k, seats = c.shape, a.shape[1], len(team)
         apart = b.strides[0] // WORD, b.strides[1] // WORD, c.strides[1] // WORD
-        deepest = DEEPEST if down == BLOCK else SHALLOW
-        depth, blocks = -(-k // -(-k // deepest)), -(-n // BLOCK)
+        depth, blocks = -(-k // -(-k // DEEPEST)), -(-n // BLOCK)
         if 1 < seats <= batch // MR and gates * k * n <= CACHED:
             steps, m, band = m // batch, batch, -(-batch // seats)
             schedule, chunk = STATIC, steps * gates * blocks
@@ -90,7 +88,7 @@ def multiplier(form: Format) -> Kernel:
             schedule, chunk = DYNAMIC, -(-bands * gates * blocks // (16 * seats))
         tasks, target = -(-m // band) * steps * gates * blocks, View(pointer(c), c.strides[0] // WORD, 1)
         for p in range(0, k, depth):
-            left, right = corner(view(a), 0, p), View(pointer(b) + p * down, down, 1)
+            left, right = corner(view(a), 0, p), View(pointer(b) + p * BLOCK, BLOCK, 1)
             plan = steps, m, n, min(depth, k - p), gates, blocks, band
             entry, record = native.bind(work, (left, right, target, apart, plan, add or p > 0))
             share_out(team, schedule, tasks, chunk, entry, record)
