@@ -26,9 +26,7 @@ from labkit.tuned.packing import share
 SIZE, SRC, DST, BLOCK, BLOCKS = range(5)  # the columns of a table of loops
 WORTH_COMPILING = 2048  # elements; smaller boxes all share the kernel that moves one at a time
 TASK = 32 << 10  # bytes
-STREAMS = 128  # the most runs of the source that a task reads side by side
 AHEAD = 2048  # bytes: how far in front of a long run to prefetch
-CLASHING = 1024  # bytes: rows that lie a multiple of this apart crowd into a few sets of each cache
 ONCE = Loop(1, 0, 0)
 
 
@@ -58,11 +56,10 @@ def mover(box: Box, itemsize: int) -> Callable[[Team, Array, Array], None]:
     outer = min(loops, key=lambda loop: min(loop.src, loop.dst) or math.inf)
     loops.remove(outer)
 
-    room = TASK // itemsize
+    room, is_scattered = TASK // itemsize, move.turn is _as_it_is and 0 < outer.src < middle.src
     cols = _block(inner, _strip(middle, inner, itemsize) if move.turn is transposed else room, move.cols)
-    rows = _block(
-        middle, STREAMS if move.turn is _as_it_is and 0 < outer.src < middle.src else room // cols, move.rows
-    )
+    streams = 8 if _clashes(middle.src, itemsize) else 16  # runs of the source to read side by side
+    rows = _block(middle, streams if is_scattered else room // cols, move.rows)
     blocks = [(loop, 1) for loop in loops if loop != ONCE]
     blocks += (outer, _block(outer, room // (rows * cols), 1)), (middle, rows), (inner, cols)
     table = np.array([(*loop, block, -(-loop.size // block)) for loop, block in blocks])
@@ -87,9 +84,15 @@ def _move_for(inner: Loop, second: Loop, across: Loop, itemsize: int) -> Move:
 
 def _strip(middle: Loop, inner: Loop, itemsize: int) -> int:
     """How many rows of the source to transpose side by side. Each piece of a row of dst is that long."""
-    reads_clash, writes_clash = (stride * itemsize % CLASHING == 0 for stride in (inner.src, middle.dst))
-    lines = 8 if writes_clash and not reads_clash else 1 if reads_clash and not writes_clash else 2
-    return lines * LINE // itemsize
+    if inner.src * itemsize <= LINE:  # they are one stream
+        return TASK // (inner.src * itemsize or 1)
+    lines = (1 if _clashes(inner.src, itemsize) else 4) * (2 if _clashes(middle.dst, itemsize) else 1)
+    return min(lines * LINE // itemsize, 128)
+
+
+def _clashes(stride: int, itemsize: int) -> bool:
+    """Whether rows that lie so far apart crowd into a few sets of each cache."""
+    return stride * itemsize % 1024 == 0
 
 
 def _power_of_two(most: int) -> int:
