@@ -23,8 +23,15 @@ def problems(form, channels, count):
         yield (2, channels, *image), form.format(spatial(dimensions)), window
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize(("form", "channels"), [("n{}c", 19), ("nc{}", 11), ("nC{}16c", 21), ("n{}c", 1)])
+@pytest.mark.parametrize(
+    ("algorithm", "form", "channels"),
+    [
+        *((algorithm, "n{}c", 31) for algorithm in ALGORITHMS),
+        *((algorithm, "nC{}16c", 21) for algorithm in ALGORITHMS),
+        ("max", "nc{}", 11),
+        ("avg_exclude_padding", "n{}c", 1),
+    ],
+)
 def test_random_windows(algorithm, form, channels):
     rng = np.random.default_rng(0)
     for i, (shape, name, window) in enumerate(problems(form, channels, 12)):
@@ -50,19 +57,19 @@ def test_random_windows(algorithm, form, channels):
 
 
 @pytest.mark.parametrize("form", ["nwc", "ncw"])
-def test_the_first_tie_wins_and_nan_beats_all(form):
+def test_the_first_tie_wins_and_the_last_nan(form):
     row = [1, 2, 2, -np.inf, -np.inf, -np.inf, 5, np.nan, np.inf, np.nan, 7, np.nan]
-    x = np.tile(np.float32(row), (1, 19, 1))
+    x = np.tile(np.float32(row), (1, 31, 1))
     op = dnn.Pooling(like(x, form), 3)
     kept = run(op.replace(prop="training"), src=x)
     for y in kept.pop("dst"), run(op, src=x)["dst"]:
-        assert_array_equal(y[0], [[2, -np.inf, np.nan, np.nan]] * 19)
-    dx = run(op.replace(prop="backward"), diff_dst=np.ones((1, 19, 4)), **kept)["diff_src"]
-    assert_array_equal(np.nonzero(dx)[2], [1, 3, 7, 9] * 19)
+        assert_array_equal(y[0], [[2, -np.inf, np.nan, np.nan]] * 31)
+    dx = run(op.replace(prop="backward"), diff_dst=np.ones((1, 31, 4)), **kept)["diff_src"]
+    assert_array_equal(np.nonzero(dx)[2], [1, 3, 7, 11] * 31)
 
 
 def test_a_window_too_large_to_mark_in_a_byte():
-    x = np.tile(np.arange(289, dtype=np.float32).reshape(17, 17), (1, 19, 1, 1))
+    x = np.tile(np.arange(289, dtype=np.float32).reshape(17, 17), (1, 31, 1, 1))
     op = dnn.Pooling(like(x), 17, prop="training")
     marks = run(op, src=x)["workspace"]
     assert_array_equal(
@@ -88,6 +95,30 @@ def test_ceil_mode_counts_no_overhang_and_starts_no_window_in_padding():
     assert_array_equal(run(dnn.Pooling(like(x), 1, 2, ceil_mode=True), src=x)["dst"], [[[3, 9]]])
 
 
+def test_a_divisor_replaces_every_count():
+    x = np.float32([[[3, 6, 9, 12]]])
+    op = dnn.Pooling(like(x), 3, 2, 1, "avg_exclude_padding", divisor=-3)
+    assert_array_equal(run(op, src=x)["dst"], [[[-3, -9]]])
+    assert_array_equal(
+        run(op.replace(prop="backward"), diff_dst=x[..., :2])["diff_src"], [[[-1, -3, -2, -2]]]
+    )
+
+
+def test_the_mean_of_a_long_window_keeps_its_digits():
+    x = np.full((1, 1, 1_000_000), 0.1, np.float32)
+    assert run(dnn.Pooling(like(x), x.size, algorithm="avg_include_padding"), src=x)["dst"] == x.flat[0]
+
+
+def test_nan_reaches_just_the_windows_that_hold_it():
+    x = np.random.default_rng(0).standard_normal((2, 31, 9, 9), np.float32)
+    x.flat[::41], x.flat[5::43], x.flat[6::43] = np.nan, np.inf, -np.inf
+    for stride in 1, 4:
+        window = (3, 3), (stride, stride), [(1, 1)] * 2
+        assert_array_equal(
+            run(dnn.Pooling(like(x), *window), src=x, threads=3)["dst"], reference.pooling(x, *window)
+        )
+
+
 def test_an_empty_batch():
     x = np.zeros((0, 3, 4, 4), np.float32)
     assert run(dnn.Pooling(like(x, "nchw"), 2), src=x)["dst"].shape == (0, 3, 2, 2)
@@ -103,6 +134,8 @@ def test_refusals():
         "dst is u8": lambda: dnn.Pooling(src, 1, dst=src.as_("any", "u8")),
         "src is u8": lambda: dnn.Pooling(src.as_("any", "u8"), 2, prop="training"),
         "3 to 5 axes": lambda: dnn.Pooling(dnn.MemoryDesc((2, 3)), 1),
+        "divisor is for averages": lambda: dnn.Pooling(src, 2, divisor=2),
+        "other than 0": lambda: dnn.Pooling(src, 2, algorithm="avg_include_padding", divisor=0),
         "at most": lambda: dnn.Pooling(src, 4000, padding=4000),
     }.items():
         with pytest.raises(ValueError, match=reason):

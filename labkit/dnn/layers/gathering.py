@@ -1,67 +1,31 @@
-"""Pooling's kernels. Each pixel of the result gathers from a box of pixels, so that no two threads meet.
+"""Pooling's kernels. Each pixel of the result gathers from its own box, so that no two threads meet.
 
-Forward, the box is a window of src; backward, it is the outputs whose windows hold the pixel.
-
-    a task     a tile of one pixel's channels; the last steps back, so that none is ragged
-    L2         in nchw, a few planes, transposed so that their channels lie side by side too
-    registers  that tile, and for a maximum in training the tap that each lane came from
+a task     a pixel, whose channels are gone through in tiles
+L2         in nchw, a few planes, transposed so that their channels lie side by side too
+L1         where windows overlap, a line: the rows that they cover, pooled into one, once for all of them
+registers  a tile, and for a maximum in training the tap that each lane came from
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
-from numba import float32, float64
+from numba import from_dtype
 
-from labkit.dnn.core.window import Axis, Window
+from labkit.dnn.core.window import Window
 from labkit.dnn.layers import rules
+from labkit.dnn.layers.boxes import COUNT, FIRST, RUN, TAP, WORDS, Box, Walk, list_box, walks_of
 from labkit.dnn.layers.layer import Layout, threaded
 from labkit.runtime import cpu
-from labkit.runtime.jit import Array, Kernel, Span, inlined
+from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
 from labkit.runtime.memory import LINE, Pointer, View, pointer, recast
 from labkit.tuned.transpose import band_transposer
 
-FIRST, COUNT, TAP, DIVISOR = range(4)
-
-
-class Walk(NamedTuple):
-    """One axis. Its target t has table[t, COUNT] sources, from table[t, FIRST], which is tap table[t, TAP].
-
-    Taps are numbered through the whole window. Output p of an average is divided by table[p, DIVISOR].
-    """
-
-    table: Array
-    targets: int
-    sources: int
-    step: int
-    tap_step: int
-
-
-def taps_between(axis: Axis, low: int, high: int) -> tuple[Array, Array]:
-    """For each output, the first of the taps that read an input in range(low, high), and their count."""
-    start = np.arange(axis.outputs) * axis.stride - axis.left
-    first, stop = (np.clip(-((start - end) // axis.dilation), 0, axis.kernel) for end in (low, high))
-    return first, stop - first
-
-
-def _walk(axis: Axis, forward: bool, tap: int, divisors: Array) -> Walk:
-    """`tap` is how far apart the numbers of this axis's taps are."""
-    inputs, outputs, _, stride, dilation, left = axis
-    table = np.zeros((max(inputs, outputs), 4), np.int64)
-    table[:outputs, DIVISOR] = divisors
-    if forward:
-        k, count = taps_between(axis, 0, inputs)
-        table[:outputs, :DIVISOR] = np.c_[np.arange(outputs) * stride - left + k * dilation, count, k * tap]
-        return Walk(table, outputs, inputs, dilation, tap)
-    q, common = np.arange(inputs) + left, math.gcd(stride, dilation)  # solve p × stride + k × dilation = q
-    step, least = dilation // common, np.maximum(-((axis.extent - 1 - q) // stride), 0)
-    p = least + (q // common % step * pow(stride // common, -1, step) - least) % step
-    count = np.maximum((np.minimum(q // stride, outputs - 1) - p) // step + 1, 0) * (q % common == 0)
-    table[:inputs, :DIVISOR] = np.c_[p, count, (q - p * stride) // dilation * tap]
-    return Walk(table, inputs, outputs, step, -stride // common * tap)
+SHORT_SUM = 1 << 12  # the most cells that are summed in float32
 
 
 @dataclass(frozen=True)
@@ -80,116 +44,164 @@ class Gathering:
         return self.layout.block == 1 < self.layout.images * self.layout.blocks
 
     @property
-    def width(self) -> int:
-        """The lanes of a tile: a power of two, that covers the channels at the least cost."""
+    def block(self) -> int:
+        """The channels that lie side by side when they are pooled."""
         images, blocks, _, block, _ = self.layout
-        register = cpu.SIMD.width // (self.dtype.itemsize if self.is_max else 4)
-        if self.is_planar:
-            return 1 << min(images * blocks, 2 * register).bit_length() - 1
-        widths = [
-            1 << i for i in range(min(block, (4 if self.marks is not None else 8) * register).bit_length())
-        ]
-        return min(widths, key=lambda width: -(-block // width) * (width + 2 * register))
+        return 1 << min(images * blocks, 2 * self._register).bit_length() - 1 if self.is_planar else block
+
+    @property
+    def has_line(self) -> bool:
+        """Whether rows are pooled first. That saves loads, and suits narrow blocks, but forgets the winners."""
+        d, h, w = self.window
+        pays = w.kernel >= w.stride * (1 if self.block < 8 * self._register else 2)
+        fits = d.kernel * h.kernel > 1 and w.inputs * self.block >= 8 * self._register
+        return self.forward and self.marks is None and pays and fits
 
     @property
     def rooms(self) -> tuple[int, ...]:
-        """The words of scratch for the transposed planes of the source, the result and the workspace."""
-        pixels = self.layout.pixels, math.prod(axis.outputs for axis in self.window)
-        sizes = [count * self.dtype.itemsize for count in pixels[:: 1 if self.forward else -1]]
-        sizes.append(pixels[1] * self.marks.itemsize if self.marks is not None else 0)
-        return tuple(-(-size * self.width // LINE) * LINE // 8 for size in sizes)
+        """Where a thread's list of cells, line, and planes of source, result and marks end, in words of scratch."""
+        inputs, outputs = self.layout.pixels, math.prod(axis.outputs for axis in self.window)
+        cells = math.prod(min(a.kernel, a.inputs if self.forward else a.outputs) for a in self.window)
+        line = self.has_line * self.window.w.inputs * self.block * self._number.itemsize
+        pixels = (inputs, outputs) if self.forward else (outputs, inputs)
+        sizes = *(count * self.dtype.itemsize for count in pixels), outputs * self._mark_size
+        planes = (self.is_planar * size * self.block for size in sizes)
+        return tuple(accumulate(-(-size // LINE) * LINE // 8 for size in (8 * WORDS * cells, line, *planes)))
 
     def scratch_bytes(self, threads: int) -> int:
-        groups = -(-self.layout.images * self.layout.blocks // self.width)
-        return min(threads, groups) * 8 * sum(self.rooms) if self.is_planar else 0
+        return min(threads, self._tasks) * 8 * self.rooms[-1]
 
-    def prepare(self, divisors: Sequence[Array]) -> Callable[..., None]:
-        """`run(team, source, result, workspace, scratch)`."""
-        (images, blocks, _, block, _), (_, h, w), width = self.layout, self.window, self.width
-        taps = h.kernel * w.kernel, w.kernel, 1
-        walks = tuple(map(_walk, self.window, [self.forward] * 3, taps, divisors))
-        gather, marks = _gatherer(*self._rule(), width), np.dtype("u1") if self.marks is None else self.marks
-        dtypes = self.dtype, self.dtype, marks, "i8"
+    def prepare(self, divisors: Array) -> Callable[..., None]:
+        """`run(team, source, result, workspace, scratch)`. An average has `divisors`, one for each output."""
+        sweep = self._sweep(self.block, True)
+        fold = self._sweep(8 * self._register, False) if self.has_line else None
+        gather = _gatherer(sweep, fold, from_dtype(self._number), self.forward)
+        dtypes = self.dtype, self.dtype, "u1" if self.marks is None else self.marks, "i8"
+        settings = walks_of(self.window, self.forward), divisors, self.rooms
+        if not self.is_planar:
+            return threaded(_by_pixels(gather), self._tasks, dtypes, *settings, self.block)
+        work = _by_planes(gather, self.block, self.dtype.itemsize, self._mark_size, self.forward)
+        return threaded(work, self._tasks, dtypes, *settings, self.layout.images * self.layout.blocks)
+
+    @property
+    def _number(self) -> Any:
+        """The type that the pooling is worked out in."""
+        is_short = self.dtype != np.int32 and math.prod(axis.kernel for axis in self.window) <= SHORT_SUM
+        return self.dtype if self.is_max else np.dtype("f4" if is_short else "f8")
+
+    @property
+    def _register(self) -> int:
+        return cpu.SIMD.width // (self.dtype.itemsize if self.is_max else 4)
+
+    @property
+    def _mark_size(self) -> int:
+        return 0 if self.marks is None else self.marks.itemsize
+
+    @property
+    def _tasks(self) -> int:
+        planes = self.layout.images * self.layout.blocks
         if self.is_planar:
-            work = _by_planes(
-                gather,
-                width,
-                self.dtype.itemsize,
-                marks.itemsize if self.marks is not None else 0,
-                self.forward,
-            )
-            return threaded(work, -(-images * blocks // width), dtypes, walks, images * blocks, self.rooms)
-        count = images * blocks * math.prod(walk.targets for walk in walks) * -(-block // width)
-        return threaded(_by_pixels(gather), count, dtypes, walks, block)
+            return -(-planes // self.block)
+        return planes * math.prod(axis.outputs if self.forward else axis.inputs for axis in self.window)
 
-    def _rule(self) -> rules.Rule:
+    def _sweep(self, length: int, is_final: bool) -> Kernel:
+        """The kernel that pools so many elements, in the tiles that cover them at the least cost."""
+        marking = self.forward and self.marks is not None
+        widths = [1 << i for i in range(min(length, self._register * (4 if marking else 8)).bit_length())]
+        width = min(widths, key=lambda width: -(-length // width) * (width + 2 * self._register))
         if not self.forward:
-            return rules.spread(self.width, self.is_max)
-        if self.is_max:
-            lowest = -np.inf if self.dtype.kind == "f" else int(np.iinfo(self.dtype).min)
-            return rules.winner(self.width) if self.marks is not None else rules.maximum(self.width, lowest)
-        is_exact = self.dtype.itemsize == 1 and math.prod(axis.kernel for axis in self.window) < 1 << 15
-        return rules.mean(self.width, float32 if self.dtype.kind == "f" or is_exact else float64)
+            rule = rules.spread(width, self.is_max)
+        elif not self.is_max:
+            rule = rules.mean(width, from_dtype(self._number), is_final)
+        elif marking:
+            rule = rules.winner(width)
+        else:
+            rule = rules.maximum(width, -np.inf if self.dtype.kind == "f" else int(np.iinfo(self.dtype).min))
+        return rules.along(rule, width)
 
 
 @cache
-def _gatherer(begin: Kernel, add: Kernel, end: Kernel, width: int) -> Kernel:
+def _gatherer(sweep: Kernel, fold: Kernel | None, number: Any, forward: bool) -> Kernel:
+    """`sweep` pools the box of one target. Before that, `fold` may pool whole rows into a line of this type."""
+
+    @inlined
+    def pool_row(
+        x: Pointer, y: Pointer, marks: Pointer, rows: Box, counts: tuple[int, int], walks: tuple[Walk, ...],
+        block: int, at: int, to: int, columns: Span,
+    ) -> None:  # fmt: skip
+        """`rows` is the box of the row's start, as if that were all of its width, and is `counts` deep and high.
+
+        Forward, a box is listed row by row, since the first tie wins. Backward, neighbours differ in width: the
+        widest is listed, by columns, and the others are the start of that.
+        """
+        (d, h, w), (column, stop), listed = walks, columns, 0
+        steps, tap_steps = (d.step * h.sources * w.sources, h.step * w.sources), (d.tap_step, h.tap_step)
+        if not forward:
+            list_box(rows.cells, (w.most, *counts), (w.step, *steps), (w.tap_step, *tap_steps), block)
+        while column < stop:
+            xs = pointer(w.table) + column * WORDS
+            if forward and xs[COUNT] != listed:
+                listed = xs[COUNT]
+                list_box(rows.cells, (*counts, listed), (*steps, w.step), (*tap_steps, w.tap_step), block)
+            size, pixel, tap = counts[0] * counts[1] * xs[COUNT], rows.pixel + xs[FIRST], rows.tap + xs[TAP]
+            box = Box(rows.cells, size, pixel, tap, rows.target + column, rows.divisors)
+            run = min(xs[RUN], stop - column) if forward else 1
+            pieces, length = (1, run * block) if w.stride == 1 else (run, block)
+            for i in range(pieces):
+                sweep(
+                    x,
+                    y,
+                    marks,
+                    box,
+                    at + (xs[FIRST] + i * w.stride) * block,
+                    to + (column + i) * block,
+                    length,
+                )
+            column += run
+
     @inlined
     def gather(
-        x: Pointer, y: Pointer, marks: Pointer, walks: tuple[Walk, ...], block: int, span: Span
-    ) -> None:
-        (d, h, w), tiles = walks, -(-block // width)
-        row, column = divmod(span[0] // tiles, w.targets)
-        for task in range(span[0] - span[0] % (tiles * w.targets), span[1], tiles * w.targets):
-            image, line = divmod(row, d.targets * h.targets)
-            zs, ys = pointer(d.table) + line // h.targets * 4, pointer(h.table) + line % h.targets * 4
-            for target in range(column, min(w.targets, -((task - span[1]) // tiles))):
-                xs, done = pointer(w.table) + target * 4, task + target * tiles
-                for t in range(max(span[0] - done, 0), min(span[1] - done, tiles)):
-                    c = min(t * width, block - width)
-                    state = begin(x, zs[TAP] + ys[TAP] + xs[TAP])
-                    for i in range(zs[COUNT]):
-                        for j in range(ys[COUNT]):
-                            z, v = zs[FIRST] + i * d.step, ys[FIRST] + j * h.step
-                            start = ((image * d.sources + z) * h.sources + v) * w.sources
-                            tap = zs[TAP] + i * d.tap_step + ys[TAP] + j * h.tap_step + xs[TAP]
-                            for k in range(xs[COUNT]):
-                                u = xs[FIRST] + k * w.step
-                                cells = _divisor(d, z) * _divisor(h, v) * _divisor(w, u)
-                                state = add(
-                                    state, x, marks, (start + u) * block + c, tap + k * w.tap_step, cells
-                                )
-                    end(
-                        state,
-                        y,
-                        marks,
-                        (row * w.targets + target) * block + c,
-                        zs[DIVISOR] * ys[DIVISOR] * xs[DIVISOR],
-                    )
-            row, column = row + 1, 0
+        x: Pointer, y: Pointer, marks: Pointer, cells: Pointer, line: Pointer, walks: tuple[Walk, ...],
+        divisors: Pointer, block: int, span: Span,
+    ) -> None:  # fmt: skip
+        d, h, w = walks
+        plane = h.sources * w.sources
+        for row in range(span[0] // w.targets, -(-span[1] // w.targets)):
+            (image, i), start = divmod(row, d.targets * h.targets), row * w.targets
+            zs, ys = pointer(d.table) + i // h.targets * WORDS, pointer(h.table) + i % h.targets * WORDS
+            counts, pixel = (zs[COUNT], ys[COUNT]), zs[FIRST] * plane + ys[FIRST] * w.sources
+            rows = Box(cells, zs[COUNT] * ys[COUNT], pixel, zs[TAP] + ys[TAP], i * w.targets, divisors)
+            at, to = (image * d.sources * plane + pixel) * block, start * block
+            columns = max(span[0] - start, 0), min(span[1] - start, w.targets)
+            if fold is None:
+                pool_row(x, y, marks, rows, counts, walks, block, at, to, columns)
+            else:
+                list_box(cells, (*counts, 1), (d.step * plane, h.step * w.sources, 0), (0, 0, 0), block)
+                fold(x, recast(line, number), marks, rows, at, 0, w.sources * block)
+                pool_row(recast(line, number), y, marks, rows, (1, 1), walks, block, 0, to, columns)
 
     return gather
-
-
-@inlined
-def _divisor(walk: Walk, output: int) -> int:
-    return pointer(walk.table)[output * 4 + DIVISOR]
 
 
 @cache
 def _by_pixels(gather: Kernel) -> Kernel:
     @inlined
     def work(
-        x: Array,
-        y: Array,
-        marks: Array,
-        _: Array,
-        walks: tuple[Walk, ...],
-        block: int,
-        share: int,
-        span: Span,
-    ) -> None:
-        gather(pointer(x), pointer(y), pointer(marks), walks, block, span)
+        x: Array, y: Array, marks: Array, scratch: Array, walks: tuple[Walk, ...], divisors: Array,
+        rooms: tuple[int, ...], block: int, share: int, span: Span,
+    ) -> None:  # fmt: skip
+        cells = pointer(scratch) + span[0] // share * rooms[-1]
+        gather(
+            pointer(x),
+            pointer(y),
+            pointer(marks),
+            cells,
+            cells + rooms[0],
+            walks,
+            pointer(divisors),
+            block,
+            span,
+        )
 
     return work
 
@@ -197,26 +209,37 @@ def _by_pixels(gather: Kernel) -> Kernel:
 @cache
 def _by_planes(gather: Kernel, width: int, size: int, mark_size: int, forward: bool) -> Kernel:
     """A task is `width` planes. Elements have `size` bytes, and marks `mark_size`, or 0 if there are none."""
-    turn, turn_marks = band_transposer(size), band_transposer(mark_size or size)
+    turn, turn_marks = _turner(size), _turner(mark_size or size)
 
     @inlined
     def work(
-        x: Array, y: Array, marks: Array, scratch: Array, walks: tuple[Walk, ...], planes: int, rooms: tuple[int, ...],
-        share: int, span: Span,
+        x: Array, y: Array, marks: Array, scratch: Array, walks: tuple[Walk, ...], divisors: Array,
+        rooms: tuple[int, ...], planes: int, share: int, span: Span,
     ) -> None:  # fmt: skip
-        (d, h, w), room = walks, pointer(scratch) + span[0] // share * (rooms[0] + rooms[1] + rooms[2])
-        xs, ys, ms = recast(room, x), recast(room + rooms[0], y), recast(room + (rooms[0] + rooms[1]), marks)
+        d, h, w = walks
         m, n = d.sources * h.sources * w.sources, d.targets * h.targets * w.targets
+        cells = pointer(scratch) + span[0] // share * rooms[-1]
+        xs, ys, ms = recast(cells + rooms[1], x), recast(cells + rooms[2], y), recast(cells + rooms[3], marks)
         for task in range(*span):
             plane = min(task * width, planes - width)
-            turn(View(pointer(x) + plane * m, m, 1), View(xs, width, 1), width, m, 0, (0, m))
+            turn(pointer(x) + plane * m, xs, width, m)
             if mark_size and not forward:
-                turn_marks(View(pointer(marks) + plane * m, m, 1), View(ms, width, 1), width, m, 0, (0, m))
-            gather(xs, ys, ms, walks, width, (0, n))
-            turn(View(ys, width, 1), View(pointer(y) + plane * n, n, 1), n, width, 0, (0, width))
+                turn_marks(pointer(marks) + plane * m, ms, width, m)
+            gather(xs, ys, ms, cells, cells + rooms[0], walks, pointer(divisors), width, (0, n))
+            turn(ys, pointer(y) + plane * n, n, width)
             if mark_size and forward:
-                turn_marks(
-                    View(ms, width, 1), View(pointer(marks) + plane * n, n, 1), n, width, 0, (0, width)
-                )
+                turn_marks(ms, pointer(marks) + plane * n, n, width)
 
     return work
+
+
+@cache
+def _turner(size: int) -> Kernel:
+    band = band_transposer(size)
+
+    @kernel
+    def turn(a: Pointer, b: Pointer, m: int, n: int) -> None:
+        """Set b to the transpose of a, which is m × n."""
+        band(View(a, n, 1), View(b, m, 1), m, n, 0, (0, n))
+
+    return turn

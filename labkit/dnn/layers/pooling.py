@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from labkit.dnn.core.attr import Attr
-from labkit.dnn.core.checks import one_of
+from labkit.dnn.core.checks import one_of, whole_numbers
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.operation import Implementation, Run, Unsupported, tensor
-from labkit.dnn.core.window import Axis, Window, paddings, per_axis
-from labkit.dnn.layers.gathering import Gathering, taps_between
+from labkit.dnn.core.window import Window, paddings, per_axis
+from labkit.dnn.layers.boxes import taps_between
+from labkit.dnn.layers.gathering import Gathering
 from labkit.dnn.layers.layer import Layer, Layout, implementation, in_blocks
 from labkit.runtime.jit import Array
 
@@ -24,7 +25,8 @@ MOST_CELLS = 1 << 22  # in a window: float64 sums so many int32 exactly
 class Pooling(Layer):
     """The windows are `stride` apart, by default `kernel`. Padding never wins a maximum.
 
-    `ceil_mode` adds a last window that overhangs the padding, unless it would start beyond the image.
+    `ceil_mode` adds a last window that overhangs the padding, unless it would start beyond the image. A
+    `divisor` replaces every average's count of cells.
     """
 
     kind = "pooling"
@@ -36,11 +38,18 @@ class Pooling(Layer):
     dst: MemoryDesc | None = None
     dilation: Any = 1
     ceil_mode: bool = False
+    divisor: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self.algorithm, ALGORITHMS, "algorithm")
         self.check_src(3, 5, integers=True)
+        if self.divisor is not None and (
+            self.algorithm == "max" or not 0 < abs(*whole_numbers([self.divisor], "divisor")) < 1 << 31
+        ):
+            raise ValueError(
+                f"divisor is for averages, and must be a 32-bit integer other than 0, not {self.divisor}"
+            )
         if self.cells > MOST_CELLS:
             raise Unsupported(f"a window may have at most {MOST_CELLS:,} cells, not {self.cells:,}")
         if self.dst is not None:
@@ -75,7 +84,7 @@ class Pooling(Layer):
 
     @property
     def auxiliary(self) -> str:
-        return f"alg:{self.algorithm}"
+        return f"alg:{self.algorithm}" + (f" divisor:{self.divisor}" if self.divisor else "")
 
     def implement(self, threads: int, attr: Attr, hint: Implementation | None) -> Implementation:
         is_max = self.algorithm == "max"
@@ -93,8 +102,7 @@ class Pooling(Layer):
         )
 
         def prepare() -> Run:
-            rights = [0] * (5 - src.ndim) + [right for _, right in paddings(self.padding, src.ndim - 2)]
-            run = job.prepare([self._divisors(*pair) for pair in zip(self.window, rights, strict=True)])
+            run = job.prepare(np.empty(0, np.float32) if is_max else self._divisors())
             none = np.empty(0, np.uint8)
             if self.is_forward:
                 return lambda team, scratch, src, dst, workspace=none: run(team, src, dst, workspace, scratch)
@@ -110,9 +118,17 @@ class Pooling(Layer):
         costs = {"flops": 4 * self.cells * dst.size, "scratch_bytes": job.scratch_bytes(threads)}
         return implementation("planes" if job.is_planar else "pixels", *arguments, prepare, **costs)
 
-    def _divisors(self, axis: Axis, right: int) -> Array:
-        """How many cells of each window an average counts, along one axis; 1 if there are none."""
-        low, high = (
-            (-axis.left, axis.inputs + right) if self.algorithm == "avg_include_padding" else (0, axis.inputs)
-        )
-        return np.maximum(taps_between(axis, low, high)[1], 1)
+    def _divisors(self) -> Array:
+        """How many cells of each window an average counts; 1 if there are none."""
+        if self.divisor:
+            return np.full(math.prod(self.shape[2:]), self.divisor, np.float32)
+        rights = [0] * (5 - self.src.ndim) + [right for _, right in paddings(self.padding, self.src.ndim - 2)]
+        counts = []
+        for axis, right in zip(self.window, rights, strict=True):
+            ends = (
+                (-axis.left, axis.inputs + right)
+                if self.algorithm == "avg_include_padding"
+                else (0, axis.inputs)
+            )
+            counts.append(np.maximum(taps_between(axis, *ends)[1], 1).astype(np.float32))
+        return reduce(np.multiply.outer, counts).ravel()

@@ -1,101 +1,123 @@
-"""What each pass of pooling does with the pixels that it gathers, `width` channels at a time.
+"""What each pass of pooling does with a box of pixels, `width` channels at a time.
 
-A rule is three steps. `begin(x, tap)` gives a state, for a box whose first tap is that. `add(state, x, marks,
-at, tap, cells)` takes in the pixel at x[at], and `end(state, y, marks, at, cells)` stores the result. `marks`
-is the workspace, and `cells` is the divisor of an average.
+A rule is the kernel `rule(x, y, marks, box, at, to)`. It reads a tile from each cell of the box,
+the first at x[at], and writes one at y[to]. `marks` is the workspace, laid out like dst.
 """
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from labkit.dnn.layers.elementary import Tile
+from labkit.dnn.layers.boxes import ELEMENT, PIXEL, TAP, WORDS, Box
+from labkit.dnn.layers.layer import LANES
 from labkit.runtime import lanes, tile
+from labkit.runtime.algebra import has_nan
 from labkit.runtime.jit import Kernel, inlined
 from labkit.runtime.memory import Pointer
 from labkit.runtime.rounding import quantized
 
-Rule: TypeAlias = tuple[Kernel, Kernel, Kernel]
+
+@inlined
+def _cell(box: Box, cell: int, word: int) -> int:
+    return box.cells[WORDS * cell + word]
 
 
 @cache
-def maximum(width: int, lowest: float) -> Rule:
-    """The largest, or NaN if there is one."""
-    has_nan = lowest == -np.inf
+def along(rule: Kernel, width: int) -> Kernel:
+    """The rule for a run of at least `width` elements. Its last tile steps back, so that none is ragged."""
 
     @inlined
-    def begin(x: Pointer, tap: int) -> Tile:
-        return lanes.filled(tile.zeros(x, 1, width), lowest)
+    def sweep(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int, length: int) -> None:
+        done = 0
+        while done < length:
+            done = min(done, length - width)
+            rule(x, y, marks, box, at + done, to + done)
+            done += width
 
-    @inlined
-    def add(top: Tile, x: Pointer, marks: Pointer, at: int, tap: int, cells: int) -> Tile:
-        values = tile.load(top, x, at, 0)
-        if has_nan:  # this NaN has every bit set, so that choosing it is an OR
-            nan = lanes.reinterpreted(lanes.filled(tile.zeros(np.int32, 1, width), -1), x)
-            return lanes.where(values != values, nan, lanes.maximum(top, values))
-        return lanes.maximum(top, values)
-
-    @inlined
-    def end(top: Tile, y: Pointer, marks: Pointer, at: int, cells: int) -> None:
-        tile.store(top, y, at, 0)
-
-    return begin, add, end
+    return sweep
 
 
 @cache
-def winner(width: int) -> Rule:
-    """The same, marking the first tap that has it."""
+def maximum(width: int, lowest: float) -> Kernel:
+    """The largest, or NaN if there is one. Summing the cells is the cheapest way to learn that there may be."""
+    is_float = lowest == -np.inf
+    cols = min(width, LANES) if is_float else width
+    rows = width // cols
 
     @inlined
-    def begin(x: Pointer, tap: int) -> Tile:
-        return lanes.filled(tile.zeros(x, 1, width), -np.inf), lanes.filled(
-            tile.zeros(np.int32, 1, width), tap
-        )
+    def rule(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int) -> None:
+        zero = tile.zeros(x, rows, cols)
+        if not box.size:
+            tile.store(lanes.filled(zero, lowest), y, to, cols)
+            return
+        top = tile.load(zero, x, at, cols)
+        total = lanes.folded(top)
+        for cell in range(1, box.size):
+            values = tile.load(top, x, at + _cell(box, cell, ELEMENT), cols)
+            top, total = lanes.maximum(values, top), total + lanes.folded(values)
+        for cell in range(box.size if has_nan(total) else 0):
+            values = tile.load(top, x, at + _cell(box, cell, ELEMENT), cols)
+            top = lanes.where(values != values, values, top)
+        tile.store(top, y, to, cols)
 
-    @inlined
-    def add(state: Any, x: Pointer, marks: Pointer, at: int, tap: int, cells: int) -> Tile:
-        (top, taps), values = state, tile.load(state[0], x, at, 0)
-        stays = (values <= top) | (top != top)
-        return lanes.where(stays, top, values), lanes.where(stays, taps, tap)
-
-    @inlined
-    def end(state: Any, y: Pointer, marks: Pointer, at: int, cells: int) -> None:
-        tile.store(state[0], y, at, 0)
-        tile.store(state[1], marks, at, 0)
-
-    return begin, add, end
+    return rule
 
 
 @cache
-def mean(width: int, number: Any) -> Rule:
-    """The mean, worked out in this type. An integer is the nearest, with ties to even."""
+def winner(width: int) -> Kernel:
+    """The same, marking the first tap that has it, or as PyTorch does the last NaN."""
 
     @inlined
-    def begin(x: Pointer, tap: int) -> Tile:
-        return tile.zeros(number, 1, width)
+    def rule(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int) -> None:
+        top = lanes.filled(tile.zeros(x, 1, width), -np.inf)
+        taps = lanes.filled(tile.zeros(np.int32, 1, width), box.tap)
+        for cell in range(box.size):
+            values = tile.load(top, x, at + _cell(box, cell, ELEMENT), 0)
+            wins = (values > top) | (values != values)
+            top, taps = (
+                lanes.where(wins, values, top),
+                lanes.where(wins, box.tap + _cell(box, cell, TAP), taps),
+            )
+        tile.store(top, y, to, 0)
+        tile.store(taps, marks, to, 0)
 
-    @inlined
-    def add(total: Tile, x: Pointer, marks: Pointer, at: int, tap: int, cells: int) -> Tile:
-        return total + tile.load(total, x, at, 0)
-
-    @inlined
-    def end(total: Tile, y: Pointer, marks: Pointer, at: int, cells: int) -> None:
-        tile.store(quantized(total / cells, y, False), y, at, 0)
-
-    return begin, add, end
+    return rule
 
 
 @cache
-def spread(width: int, to_winners: bool) -> Rule:
+def mean(width: int, number: Any, divides: bool) -> Kernel:
+    """The mean, or only the sum, worked out in this type. An integer is the nearest, with ties to even."""
+
+    @inlined
+    def rule(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int) -> None:
+        zero = tile.zeros(number, 1, width)
+        total = tile.load(zero, x, at, 0) if box.size else zero
+        for cell in range(1, box.size):
+            total = total + tile.load(total, x, at + _cell(box, cell, ELEMENT), 0)
+        if divides:
+            tile.store(quantized(total / box.divisors[box.target], y, False), y, to, 0)
+        else:
+            tile.store(total, y, to, 0)
+
+    return rule
+
+
+@cache
+def spread(width: int, to_winners: bool) -> Kernel:
     """Backward: the gradient of each output goes to the tap that is marked, or to all in equal parts."""
 
     @inlined
-    def add(total: Tile, dy: Pointer, marks: Pointer, at: int, tap: int, cells: int) -> Tile:
-        if to_winners:
-            won = tile.load(tile.zeros(np.int32, 1, width), marks, at, 0) == tap
-            return total + lanes.where(won, tile.load(total, dy, at, 0), 0.0)
-        return total + tile.load(total, dy, at, 0) * (np.float32(1) / np.float32(cells))
+    def rule(dy: Pointer, dx: Pointer, marks: Pointer, box: Box, at: int, to: int) -> None:
+        total = tile.zeros(dy, 1, width)
+        for cell in range(box.size):
+            place = at + _cell(box, cell, ELEMENT)
+            values = tile.load(total, dy, place, 0)
+            if to_winners:
+                taps = tile.load(tile.zeros(np.int32, 1, width), marks, place, 0)
+                total = total + lanes.where(taps == box.tap + _cell(box, cell, TAP), values, 0.0)
+            else:
+                total = total + values * (np.float32(1) / box.divisors[box.pixel + _cell(box, cell, PIXEL)])
+        tile.store(total, dx, to, 0)
 
-    begin, _, end = maximum(width, 0)
-    return begin, add, end
+    return rule
