@@ -9,6 +9,7 @@ from labkit.runtime.jit import kernel
 
 EDGES = [0, np.inf, np.nan, 1, 0.5, 1e-45, 1e-38, 87.4, 88.72, 88.73, 103.9, 104.1, 3.4e38]
 REFERENCES = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh")}
+REFERENCES["decay"] = np.exp
 REFERENCES["logistic"] = lambda x: 1 / (1 + np.exp(-x))
 
 
@@ -23,6 +24,7 @@ def test_is_within_four_units_in_the_last_place(name):
 
     patterns = np.arange(0, 1 << 32, 4099).astype(np.uint32).view(np.float32)
     x = np.concatenate([np.float32(EDGES), -np.float32(EDGES), patterns])[: 24 * 43_600]
+    x = -abs(x) if name == "decay" else x
     y = np.empty_like(x)
     apply(x, y)
     with np.errstate(all="ignore"):

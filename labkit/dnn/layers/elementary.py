@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from labkit.runtime.jit import inlined
-from labkit.runtime.lanes import absolute, maximum, minimum, reinterpreted, where
+from labkit.runtime.lanes import maximum, minimum, reinterpreted, where
 from labkit.runtime.tile import converted
 
 Tile: TypeAlias = Any
@@ -18,6 +18,7 @@ Tile: TypeAlias = Any
 LN2, LN2_HIGH = math.log(2), 0.693359375  # the second is so short that its multiples are exact
 FRACTION, BIAS = 23, 127  # a float32's bits after the point, and what its exponent has added
 ROUNDER = 1.5 * 2**FRACTION  # in a sum with this, a number is rounded, and lands in the lowest bits
+LIFT = 32  # places by which a power of two is raised, so that only the last step can underflow
 ROOT_HALF = int(np.float32(math.sqrt(0.5)).view(np.int32))
 SMALLEST = 2.0 ** (1 - BIAS)  # of the normal numbers
 
@@ -46,6 +47,24 @@ def exp(x: Tile) -> Tile:
 
 
 @inlined
+def _nearest_power(x: Tile, per_doubling: float, lift: int) -> tuple[Tile, Tile]:
+    """The whole n nearest to x / per_doubling, and 2ⁿ raised by `lift` places, which must be a normal number."""
+    rounded = x * (1 / per_doubling) + (ROUNDER + BIAS + lift)
+    power = reinterpreted(reinterpreted(rounded, np.int32) << FRACTION, np.float32)
+    return rounded - (ROUNDER + BIAS + lift), power
+
+
+@inlined
+def decay(x: Tile) -> Tile:
+    """eˣ for x ≤ 0, in fewer steps than `exp`."""
+    x, lower = maximum(x, -104.0), 2.0**-LIFT
+    n, power = _nearest_power(x, LN2, LIFT)
+    r = x + n * -LN2_HIGH + n * (LN2_HIGH - LN2)
+    tail = (r * (0.008290313 * lower) + 0.041897938 * lower) * r + 0.16667636 * lower
+    return (((tail * r + 0.4999915 * lower) * r + 0.9999997 * lower) * r + lower) * power
+
+
+@inlined
 def expm1(x: Tile) -> Tile:
     """eˣ - 1."""
     n, q = _reduced(minimum(maximum(x, -18.0), 89.0))
@@ -54,19 +73,29 @@ def expm1(x: Tile) -> Tile:
 
 
 @inlined
+def _small_tanh(r: Tile) -> Tile:
+    """tanh(r) for |r| ≤ ln(2) / 4."""
+    z = r * r
+    return (z * 0.13110663 - 0.33331272) * (z * r) + r
+
+
+@inlined
 def tanh(x: Tile) -> Tile:
-    """The hyperbolic tangent."""
-    n, q = _reduced(minimum(maximum(x + x, -20.0), 20.0))
-    power = _two_to(n)
-    rise = q * power + (power - 1.0)
-    return rise / (rise + 2.0)
+    """The hyperbolic tangent, by its addition formula: that of n ln(2) / 2 is (2ⁿ - 1) / (2ⁿ + 1)."""
+    x = minimum(maximum(x, -10.0), 10.0)
+    n, power = _nearest_power(x, LN2 / 2, 0)
+    t, below, above = _small_tanh(x + n * (-LN2 / 2)), power - 1.0, power + 1.0
+    return (above * t + below) / (below * t + above)
 
 
 @inlined
 def logistic(x: Tile) -> Tile:
-    """1 / (1 + e⁻ˣ)."""
-    small = exp(0.0 - absolute(x))
-    return where(x < 0.0, small, 1.0) / (small + 1.0)
+    """1 / (1 + e⁻ˣ), with eˣ as 2ⁿ(1 + t) / (1 - t)."""
+    half = minimum(maximum(x * 0.5, -52.0), 10.0)
+    n, power = _nearest_power(half, LN2 / 2, LIFT)
+    t = _small_tanh(half + n * (-LN2_HIGH / 2) + n * ((LN2_HIGH - LN2) / 2))
+    rise = power * t + power
+    return rise / (rise + (t * -(2.0**LIFT) + 2.0**LIFT))
 
 
 @inlined

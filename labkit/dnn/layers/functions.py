@@ -5,7 +5,7 @@ that branch; one that learns it at run time holds all ten, and should call from 
 """
 
 from labkit.dnn.core.attr import FUNCTIONS
-from labkit.dnn.layers.elementary import Tile, exp, expm1, log_near_one, logistic, tanh
+from labkit.dnn.layers.elementary import Tile, decay, expm1, log_near_one, logistic, tanh
 from labkit.runtime.jit import inlined
 from labkit.runtime.lanes import absolute, filled, maximum, minimum, sqrt, where
 
@@ -38,14 +38,14 @@ def apply(function: int, x: Tile, alpha: float, beta: float) -> Tile:
     if function == BOUNDED_RELU:
         return minimum(maximum(x, 0.0), alpha)
     if function == SOFT_RELU:
-        return maximum(x, 0.0) + log_near_one(exp(0.0 - absolute(x)))
+        return maximum(x, 0.0) + log_near_one(decay(absolute(x) * -1.0))
     return logistic(x)
 
 
 @inlined
 def _logistic_slope(x: Tile) -> Tile:
     """f(1 - f), in a form that does not cancel where f nears 1."""
-    small = exp(0.0 - absolute(x))
+    small = decay(absolute(x) * -1.0)
     return small / ((small + 1.0) * (small + 1.0))
 
 
@@ -57,7 +57,7 @@ def gradient(function: int, x: Tile, dy: Tile, alpha: float) -> Tile:
     if function == TANH:
         return dy * (_logistic_slope(x + x) * 4.0)
     if function == ELU:
-        return where(x > 0.0, dy, dy * (exp(x) * alpha))
+        return where(x > 0.0, dy, dy * (decay(x) * alpha))
     if function == SQUARE:
         return dy * (x + x)
     if function == SQRT:

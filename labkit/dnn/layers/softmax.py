@@ -16,21 +16,25 @@ from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.operation import Implementation, Run
 from labkit.dnn.data.axes import axis_of
-from labkit.dnn.layers.elementary import Tile, exp
-from labkit.dnn.layers.layer import LANES, Layer, dense, first, implementation, in_blocks, threaded
+from labkit.dnn.layers.elementary import Tile, decay
+from labkit.dnn.layers.layer import LANES, RANKS, Layer, dense, implementation, in_blocks, threaded
 from labkit.runtime import lanes, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined
-from labkit.runtime.memory import Pointer, pointer
+from labkit.runtime.memory import Pointer, pointer, prefetch
 
 
 class Lines(NamedTuple):
-    """Lines of `steps` tiles, `step` apart. Each `slab` of the buffer has `count` of them, side by side."""
+    """Lines of `steps` tiles, `step` apart, and then a `last`. Each `slab` has `count` of them, side by side.
+
+    Only the `fresh` lanes of the last tile count. The others are padding, or overlap the tile before.
+    """
 
     steps: int
     step: int
+    last: int
+    fresh: Span
     slab: int
     count: int
-    length: int  # of the axis, if the lanes lie along it
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,8 @@ class Softmax(Layer):
             data = in_blocks(data)
 
         def prepare() -> Run:
-            width, lines = _lines(data, self.axis)
-            work = (_forward if self.is_forward else _backward)(width, lines.length > 0)
+            width, along, lines = _lines(data, self.axis)
+            work = (_forward if self.is_forward else _backward)(width, along)
             dtypes = ["f4"] * (2 if self.is_forward else 3)
             run = threaded(work, data.span // lines.slab * lines.count, dtypes, lines)
             if self.is_forward:
@@ -71,81 +75,99 @@ class Softmax(Layer):
         )
 
 
-def _lines(data: MemoryDesc, axis: int) -> tuple[int, Lines]:
-    """The width of a tile, and the lines."""
+def _lines(data: MemoryDesc, axis: int) -> tuple[int, bool, Lines]:
+    """The width of a tile, whether its lanes lie along the axis, and the lines."""
     length, step, block = data.shape[axis], data.steps[axis], formats.parse(data.format).block(axis)
-    steps = -(-length // block)
+    steps = (length - 1) // block
     if block > 1:
-        return block, Lines(steps, step, steps * step, step // block, length)
-    width = LANES * (4 if (length if step == 1 else step) >= 16 * LANES else 1)
-    if step == 1:
-        return width, Lines(-(-length // width), width, length, 1, length)
-    return width, Lines(steps, step, steps * step, -(-step // width), 0)
+        fresh = 0, length - steps * block
+        return block, True, Lines(steps, step, steps * step, fresh, (steps + 1) * step, step // block)
+    if step > 1:
+        width = LANES * (4 if step >= 16 * LANES else 1)
+        return width, False, Lines(steps, step, steps * step, (0, width), length * step, -(-step // width))
+    width = 4 * LANES if length >= 12 * LANES else min(2 * LANES, 1 << length.bit_length() - 1)
+    return (
+        width,
+        True,
+        Lines((length - 1) // width, width, length - width, (-length % width, width), length, 1),
+    )
 
 
 @cache
 def _access(width: int, along: bool) -> tuple[Kernel, ...]:
     @inlined
     def start(lines: Lines, task: int) -> tuple[int, int]:
-        """Where a line begins, and how many lanes it has to fill."""
+        """Where a line begins, and how many lanes it has."""
         slab, line = divmod(task, lines.count) if lines.count > 1 else (task, 0)
-        return slab * lines.slab + line * width, lines.length if along else lines.step - line * width
+        return slab * lines.slab + line * width, width if along else min(lines.step - line * width, width)
 
     @inlined
-    def read(memory: Pointer, at: int, step: int, cols: int, i: int, rest: float) -> Tile:
-        cols = min(cols - along * i * width, width)
-        values = tile.load_part(tile.zeros(memory, 1, width), memory, at + i * step, 0, 1, cols)
-        return values if cols == width else first(values, cols, rest)
+    def read(memory: Pointer, at: int, cols: int) -> Tile:
+        return tile.load_part(tile.zeros(memory, 1, width), memory, at, 0, 1, cols)
 
     @inlined
-    def write(values: Tile, memory: Pointer, at: int, step: int, cols: int, i: int) -> None:
-        tile.store_part(values, memory, at + i * step, 0, 1, min(cols - along * i * width, width))
+    def fresh(values: Tile, lines: Lines, rest: float) -> Tile:
+        """The last tile, with `rest` in the lanes that do not count."""
+        ranks = tile.load(values, RANKS, 0, 0)
+        return (
+            lanes.where((ranks >= lines.fresh[0]) & (ranks < lines.fresh[1]), values, rest)
+            if along
+            else values
+        )
 
-    return start, read, write
+    return start, read, fresh
 
 
 @cache
 def _forward(width: int, along: bool) -> Kernel:
-    start, read, write = _access(width, along)
+    start, read, fresh = _access(width, along)
 
     @inlined
     def work(src: Array, dst: Array, lines: Lines, _: int, span: Span) -> None:
-        x, y, zero, step = pointer(src), pointer(dst), tile.zeros(src, 1, width), lines.step
+        x, y, ahead = pointer(src), pointer(dst), lines.slab if lines.count == 1 else width
         for task in range(*span):
             at, cols = start(lines, task)
-            top, total, last = lanes.filled(zero, -np.inf), zero, zero
+            last = read(x, at + lines.last, cols)
+            top = fresh(last, lines, -np.inf)
             for i in range(lines.steps):
-                top = lanes.maximum(top, read(x, at, step, cols, i, -np.inf))
+                top = lanes.maximum(read(x, at + i * lines.step, cols), top)
             if along:
-                top = lanes.filled(zero, lanes.largest(top))
+                top = lanes.filled(top, lanes.largest(top))
+            last = decay(last - top)
+            total = fresh(last, lines, 0.0)
             for i in range(lines.steps):
-                last = exp(read(x, at, step, cols, i, -np.inf) - top)
-                total = total + last
-                if i < lines.steps - 1:  # a ragged tile would be slow to read back
-                    write(last, y, at, step, cols, i)
-            scale = 1.0 / (lanes.filled(zero, lanes.total(total)) if along else total)
-            for i in range(lines.steps - 1):
-                write(read(y, at, step, cols, i, 0.0) * scale, y, at, step, cols, i)
-            write(last * scale, y, at, step, cols, lines.steps - 1)
+                place = at + i * lines.step
+                prefetch(top, x, place + ahead, 0)  # the next line arrives while this one's powers are taken
+                powers = decay(read(x, place, cols) - top)
+                total = total + powers
+                tile.store_part(powers, y, place, 0, 1, cols)
+            scale = lanes.filled(total, np.float32(1) / lanes.total(total)) if along else 1.0 / total
+            for i in range(lines.steps):
+                place = at + i * lines.step
+                tile.store_part(read(y, place, cols) * scale, y, place, 0, 1, cols)
+            tile.store_part(last * scale, y, at + lines.last, 0, 1, cols)
 
     return work
 
 
 @cache
 def _backward(width: int, along: bool) -> Kernel:
-    start, read, write = _access(width, along)
+    start, read, fresh = _access(width, along)
 
     @inlined
     def work(dst: Array, diff_dst: Array, diff_src: Array, lines: Lines, _: int, span: Span) -> None:
-        y, dy, dx, step = pointer(dst), pointer(diff_dst), pointer(diff_src), lines.step
+        y, dy, dx = pointer(dst), pointer(diff_dst), pointer(diff_src)
         for task in range(*span):
-            (at, cols), total = start(lines, task), tile.zeros(dst, 1, width)
+            at, cols = start(lines, task)
+            last_y, last_dy = read(y, at + lines.last, cols), read(dy, at + lines.last, cols)
+            total = fresh(last_y * last_dy, lines, 0.0)
             for i in range(lines.steps):
-                total = total + read(y, at, step, cols, i, 0.0) * read(dy, at, step, cols, i, 0.0)
+                total = total + read(y, at + i * lines.step, cols) * read(dy, at + i * lines.step, cols)
             if along:
                 total = lanes.filled(total, lanes.total(total))
             for i in range(lines.steps):
-                change = read(y, at, step, cols, i, 0.0) * (read(dy, at, step, cols, i, 0.0) - total)
-                write(change, dx, at, step, cols, i)
+                place = at + i * lines.step
+                tile.store_part(read(y, place, cols) * (read(dy, place, cols) - total), dx, place, 0, 1, cols)
+            tile.store_part(last_y * (last_dy - total), dx, at + lines.last, 0, 1, cols)
 
     return work
