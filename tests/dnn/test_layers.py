@@ -75,6 +75,33 @@ def test_layers_run_unstaged_and_in_place_and_keep_padding_zero(form):
         assert_allclose(memory.buffer, memory_of(src, engine, expected).buffer, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_backward_passes_give_the_same_in_place(form):
+    x, dy, engine = normal(2, 11, 3, 5), normal(2, 11, 3, 5, seed=1), dnn.Engine("cpu", 2)
+    src = like(x, form)
+    for op in dnn.Eltwise(src, "elu", 2), dnn.Softmax(src, 1), dnn.BatchNorm(src):
+        hint = dnn.PrimitiveDesc(op.replace(prop="training"), engine)
+        plan = dnn.PrimitiveDesc(op.replace(prop="backward"), engine, hint=hint)
+        known = run(hint.op, src=x) | {"src": x, "diff_dst": dy}
+        arrays = {name: known[name] for name in plan.inputs}
+        expected = memory_of(src, engine, run(plan.op, **arrays)["diff_src"])
+        for victim, _ in plan.chosen.in_place:
+            if victim in arrays:
+                memories = {name: memory_of(plan.inputs[name], engine, arrays[name]) for name in arrays}
+                dnn.Primitive(plan, **memories, diff_src=memories[victim]).execute()
+                assert_allclose(memories[victim].buffer, expected.buffer, 1e-6, 1e-7)
+
+
+def test_windows_keep_padding_zero():
+    x, engine = normal(2, 21, 3, 5), dnn.Engine("cpu", 2)
+    src = like(x, "nChw16c")
+    for op in dnn.LRN(src, 3, k=0), dnn.Pooling(src, 1, padding=1):  # 0 / 0, and the maximum of nothing
+        plan = dnn.PrimitiveDesc(op, engine)
+        dst = memory_of(plan.dst, engine)
+        dnn.Primitive(plan, src=memory_of(src, engine, x), dst=dst).execute()
+        assert not dst.array[:, 1, :, :, 5:].any()
+
+
 @pytest.mark.parametrize(
     ("shape", "form"),
     [
@@ -123,7 +150,13 @@ def test_lrn(algorithm, form):
 
 @pytest.mark.parametrize(
     ("shape", "form"),
-    [((70, 37), "any"), ((3, 11, 5, 7), "nchw"), ((2, 3, 4, 30, 41), "ncdhw"), ((2, 11, 150), "nCw8c")],
+    [
+        ((70, 37), "any"),
+        ((2, 67, 3, 3, 5), "any"),
+        ((3, 11, 5, 7), "nchw"),
+        ((2, 3, 4, 30, 41), "ncdhw"),
+        ((2, 11, 150), "nCw8c"),
+    ],
 )
 def test_batch_norm_with_every_flag(shape, form):
     x, dy, pair = 2 * normal(*shape) + 1, normal(*shape, seed=1), normal(2, shape[1], seed=2)
@@ -155,6 +188,14 @@ def test_statistics_of_millions_of_elements_far_from_zero(form):
     results = run(dnn.BatchNorm(like(x, form), prop="training"), src=x, threads=2)
     assert_allclose([results["mean"], results["variance"]], reference.statistics(x), 2e-7)
     assert abs(results["dst"] - reference.batch_norm(x)).max() < 2e-6
+
+
+@pytest.mark.parametrize("form", ["nwc", "ncw"])
+def test_statistics_when_the_first_element_is_an_outlier(form):
+    x = normal(2, 2, 100_003) + 1000
+    x[0, :, 0] = 0
+    results = run(dnn.BatchNorm(like(x, form), prop="training"), src=x, threads=2)
+    assert_allclose([results["mean"], results["variance"]], reference.statistics(x), 2e-5)
 
 
 def test_nan_stays_in_its_channel():

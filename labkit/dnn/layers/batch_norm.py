@@ -53,9 +53,8 @@ class BatchNorm(Layer):
             run = normaliser(layout, *flags, float(self.epsilon))
             data_names = ("src", "src", "dst") if self.is_forward else ("src", "diff_dst", "diff_src")
             names = *data_names, "workspace", "mean", "variance", "scaleshift", "diff_scaleshift"
-            absent: dict[str, Array] = dict.fromkeys(names, np.empty(0, np.float32)) | {
-                "workspace": np.empty(0, np.uint8)
-            }
+            absent: dict[str, Array] = dict.fromkeys(names, np.empty(0, np.float32))
+            absent["workspace"] = np.empty(0, np.uint8)
             absent["scaleshift"] = np.repeat(np.float32([1, 0]), layout.channels)
             return lambda team, scratch, **given: run(team, scratch, *map((absent | given).get, names))
 
@@ -70,10 +69,8 @@ class BatchNorm(Layer):
         workspace = {"workspace": data.as_(data.format, "u8")} if self.fuse_relu else {}
         if not self.is_forward:
             learnt = {"diff_scaleshift": pair} if scaleshift and self.prop == "backward" else {}
-            return {"src": data, "diff_dst": data} | stats | scaleshift | workspace, {
-                "diff_src": data
-            } | learnt
+            inputs = {"src": data, "diff_dst": data} | stats | scaleshift | workspace
+            return inputs, {"diff_src": data} | learnt
         read, written = (stats, {}) if self.use_global_stats else ({}, stats)
-        return {"src": data} | read | scaleshift, {"dst": data} | (
-            written | workspace if self.prop == "training" else {}
-        )
+        kept = written | workspace if self.prop == "training" else {}
+        return {"src": data} | read | scaleshift, {"dst": data} | kept

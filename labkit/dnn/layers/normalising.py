@@ -1,39 +1,56 @@
-"""Batch normalisation's kernels.
+"""Batch normalisation's two passes over the data: one sums each channel, and the other applies its factors.
 
-    a task     a band of one block's pixels
-    L1         that band, gone through in strips: runs of tiles that have the same channels in the same lanes
-    registers  a strip's factors, or its sums
-
-The sums are Σu and Σu(x - c), in float64. Forward, u is x - c, and the centre c is the channel's first
-element, so that no digits cancel however large the mean. Backward, u is dy, and c is the mean. The result
-is slope × (x - c) + offset, and backward also + gain × dy.
+a task     a band of one block's pixels
+L1 or L2   to sum, that band, gone through in strips: tiles that have the same channels in the same lanes
+registers  a strip's sums, in float32, since it is short; or to apply, the next tile of the buffer
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba import typeof
 
+from labkit.dnn.layers.elementary import Tile
+from labkit.dnn.layers.factors import (
+    CENTRE,
+    FACTORS,
+    GAIN,
+    OFFSET,
+    SLOPE,
+    backward_factors,
+    centres,
+    forward_factors,
+    pitch_of,
+    wrap,
+)
 from labkit.dnn.layers.layer import LANES, WIDEST, Layout, first
 from labkit.runtime import lanes, native, tile
 from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
-from labkit.runtime.memory import SCRATCH, TEAM, Pointer, any_array, pointer, recast
+from labkit.runtime.memory import SCRATCH, TEAM, Pointer, any_array, pointer, prefetch, recast
 from labkit.runtime.team import DYNAMIC, Team, share_out
 
-CENTRE, SLOPE, OFFSET, GAIN = range(4)  # the rows of the table of factors
+STRIP = 32  # tiles
+
+
+class Operands(NamedTuple):
+    x: Pointer
+    dy: Pointer
+    result: Pointer
+    mask: Pointer
+    table: Pointer
+    rings: Pointer
+    sums: Pointer
+    layout: Layout
+    relu: bool
+    is_plain: bool  # forward, no mask is kept; backward, the statistics do not depend on x
 
 
 def scratch_bytes(layout: Layout, threads: int) -> int:
-    """Room for the factors, and for each thread's two rows of sums."""
-    return _pitch(layout.channels) * (4 * 4 + threads * 2 * 8)
-
-
-@inlined
-def _pitch(channels: int) -> int:
-    """The length of a row of either: a whole tile may start at any channel."""
-    return channels + -channels % WIDEST + WIDEST
+    """Room for each thread's two rows of sums, and for the factors, both as a table and as rings."""
+    rings = layout.blocks * (layout.block + WIDEST) if layout.block > 1 else 0
+    return pitch_of(layout.channels) * (threads * 2 * 8 + FACTORS * 4) + FACTORS * 4 * rings
 
 
 def normaliser(
@@ -43,188 +60,172 @@ def normaliser(
 
     An output that is not wanted is empty.
     """
+    if layout.blocks == 1:  # then nothing tells one image from the next
+        layout = layout._replace(images=1, pixels=layout.images * layout.pixels)
     planar = layout.block == 1
-    width = LANES * (2 if layout.block > LANES or (planar and layout.pixels > 16 * LANES) else 1)
-    width = min(width, layout.block) if not planar and layout.block in (4, 8) else width
-    band = 4096 if planar else max(8, 1024 // layout.block)
+    if planar:
+        width = LANES * (2 if layout.pixels > 16 * LANES else 1)
+    else:
+        width = min(LANES * (4 if layout.block >= 8 * LANES else 2), 1 << layout.block.bit_length() - 1)
     run = _compiled(width, planar, forward)
-    return lambda *buffers: run(*buffers, layout, band, is_global, relu, epsilon)
+    return lambda *buffers: run(*buffers, layout, is_global, relu, epsilon)
 
 
-def _walker(strip: Kernel, width: int, planar: bool) -> Kernel:
-    """The kernel that calls `strip(operands, seat, channel, start, stop, step, cols)` on each strip of its tasks."""
+@inlined
+def _passed(like: Tile, on: Operands, at: int, cols: int) -> Tile:
+    """dy, where the ReLU let the forward pass through."""
+    values = tile.load_part(like, on.dy, at, 0, 1, cols)
+    if on.relu:
+        mask = tile.load_part(tile.converted(like, np.int32), on.mask, at, 0, 1, cols)
+        return lanes.where(mask != 0, values, 0.0)
+    return values
+
+
+def _strip_adder(width: int, planar: bool, forward: bool) -> Kernel:
+    @inlined
+    def add(
+        on: Operands, sums: Pointer, channel: int, start: int, pixels: int, ahead: int, done: int
+    ) -> None:
+        """Add a strip to the sums, but for the lanes that are `done`, and fetch as much again from `ahead`.
+
+        Forward, each lane is summed about its own first element, since the channel's centre may be an outlier.
+        """
+        zero, block = tile.zeros(on.x, 1, width), on.layout.block
+        centre = lanes.filled(zero, on.table[channel]) if planar else tile.load(zero, on.table, channel, 0)
+        near, ones, twos, stop = centre, zero, zero, start + pixels * block
+        if forward:
+            near = tile.load_part(zero, on.x, start, 0, 1, min(pixels, width) if planar else width)
+            near = first(centre, done, lanes.where(lanes.absolute(near) < np.inf, near, centre))
+        at = start
+        while at < stop:
+            cols = min(stop - at, width) if planar else width
+            values = tile.load_part(zero, on.x, at, 0, 1, cols)
+            deviation = (values if cols == width else first(values, cols, near)) - near
+            u = deviation if forward else _passed(zero, on, at, cols)
+            ones, twos = ones + u, twos + u * deviation
+            if not planar:
+                prefetch(zero, on.x, ahead, 0)
+                if not forward:
+                    prefetch(zero, on.dy, ahead, 0)
+            at, ahead = at + (width if planar else block), ahead + width
+        one, two = (
+            tile.converted(first(zero, done, ones), sums),
+            tile.converted(first(zero, done, twos), sums),
+        )
+        if forward:
+            shift = tile.converted(near, sums) - tile.converted(centre, sums)
+            rows, rest = divmod(pixels, width if planar else 1)
+            moved = one + shift * tile.converted(first(zero + (rows + 1), rest, rows), sums)
+            one, two = moved, two + shift * (one + moved)
+        for place, total in (channel, one), (channel + pitch_of(on.layout.channels), two):
+            if planar:
+                sums[place] += lanes.total(total)
+            else:
+                tile.store(tile.load(total, sums, place, 0) + total, sums, place, 0)
+
+    return add
+
+
+def _summer(width: int, planar: bool, forward: bool) -> tuple[Kernel, int]:
+    """The kernel, and the pixels in a band."""
+    add, band = _strip_adder(width, planar, forward), STRIP * (width if planar else 1)
 
     @inlined
-    def work(operands: Any, layout: Layout, band: int, share: int, span: Span) -> None:
-        (_, blocks, pixels, block, channels), seat = layout, span[0] // share
+    def add_up(on: Operands, share: int, span: Span) -> None:
+        _, blocks, pixels, block, channels = on.layout
+        sums = on.sums + span[0] // share * 2 * pitch_of(channels)
         plane, top = divmod(span[0], -(-pixels // band))
         top, channel = top * band, plane % blocks * block
         for _ in range(*span):
-            start, stop = (plane * pixels + top) * block, (plane * pixels + min(top + band, pixels)) * block
-            if planar:
-                strip(operands, seat, channel, start, stop, width, width)
-            else:
-                for j in range(0, min(block, channels - channel), width):
-                    strip(operands, seat, channel + j, start + j, stop, block, min(block - j, width))
+            start, rows = (plane * pixels + top) * block, min(band, pixels - top)
+            for j in range(0, 1 if planar else block, width):
+                back = 0 if planar else max(j + width - block, 0)  # so that the last strip is not ragged
+                add(on, sums, channel + j - back, start + j - back, rows, start + (block + j) * rows, back)
             top += band
             if top >= pixels:
                 plane, top, channel = plane + 1, 0, channel + block if channel + block < channels else 0
 
-    return work
+    return add_up, band
 
 
-def _strips(width: int, planar: bool, forward: bool) -> tuple[Kernel, Kernel]:
+def _applier(width: int, planar: bool, forward: bool) -> Kernel:
     @inlined
-    def factor(table: Pointer, at: int) -> Any:
-        row = tile.zeros(table, 1, width)
-        return lanes.filled(row, table[at]) if planar else tile.load(row, table, at, 0)
-
-    @inlined
-    def passed(dy: Pointer, mask: Pointer, relu: bool, at: int, cols: int) -> Any:
-        """dy, where the ReLU let the forward pass through."""
-        values = tile.load_part(tile.zeros(dy, 1, width), dy, at, 0, 1, cols)
-        if relu:
-            values = lanes.where(
-                tile.load_part(tile.zeros(np.int32, 1, width), mask, at, 0, 1, cols) != 0, values, 0.0
-            )
-        return values
+    def factor(row: Pointer, at: int) -> Tile:
+        zero = tile.zeros(row, 1, width)
+        return lanes.filled(zero, row[at]) if planar else tile.load(zero, row, at, 0)
 
     @inlined
-    def add_up(operands: Any, seat: int, channel: int, start: int, stop: int, step: int, most: int) -> None:
-        x, dy, _, mask, table, sums, pitch, relu, _ = operands
-        middle = factor(table, CENTRE * pitch + channel)
-        centre, ones, twos = (
-            tile.converted(middle, sums),
-            tile.zeros(sums, 1, width),
-            tile.zeros(sums, 1, width),
-        )
-        for at in range(start, stop, step):
-            cols = min(stop - at, width) if planar else most
-            values = tile.load_part(middle, x, at, 0, 1, cols)
-            deviation = (
-                tile.converted(values if cols == width else first(values, cols, middle), sums) - centre
-            )
-            u = deviation if forward else tile.converted(passed(dy, mask, relu, at, cols), sums)
-            ones, twos = ones + u, twos + u * deviation
-        at = 2 * seat * pitch + channel
-        if planar:
-            sums[at] += lanes.total(ones)
-            sums[at + pitch] += lanes.total(twos)
-        else:
-            tile.store_part(tile.load(ones, sums, at, 0) + ones, sums, at, 0, 1, most)
-            tile.store_part(tile.load(twos, sums, at + pitch, 0) + twos, sums, at + pitch, 0, 1, most)
+    def apply_to_tile(on: Operands, row: Pointer, pitch: int, at: int, cols: int) -> None:
+        """The tile's first factor is row[0], and the others are `pitch` apart."""
+        y = tile.zeros(on.x, 1, width)
+        if forward or not on.is_plain:
+            deviation = tile.load_part(y, on.x, at, 0, 1, cols) - factor(row, CENTRE * pitch)
+            y = deviation * factor(row, SLOPE * pitch) + factor(row, OFFSET * pitch)
+        if not forward:
+            y = y + _passed(y, on, at, cols) * factor(row, GAIN * pitch)
+        elif on.relu:
+            y = lanes.maximum(y, 0.0)
+            if not on.is_plain:
+                passes = lanes.where(y > 0.0, 1, tile.zeros(np.int32, 1, width))
+                tile.store_part(passes, on.mask, at, 0, 1, cols)
+        tile.store_part(y, on.result, at, 0, 1, cols)
 
     @inlined
-    def apply(operands: Any, seat: int, channel: int, start: int, stop: int, step: int, most: int) -> None:
-        x, dy, result, mask, table, _, pitch, relu, is_plain = operands
-        centre, slope = factor(table, CENTRE * pitch + channel), factor(table, SLOPE * pitch + channel)
-        offset, gain = factor(table, OFFSET * pitch + channel), factor(table, GAIN * pitch + channel)
-        for at in range(start, stop, step):
-            cols = min(stop - at, width) if planar else most
-            if forward:
-                y = (tile.load_part(centre, x, at, 0, 1, cols) - centre) * slope + offset
-                if relu:
-                    y = lanes.maximum(y, 0.0)
-                    if not is_plain:
-                        tile.store_part(
-                            lanes.where(y > 0.0, 1, tile.zeros(np.int32, 1, width)), mask, at, 0, 1, cols
-                        )
-            else:
-                y = passed(dy, mask, relu, at, cols) * gain
-                if not is_plain:
-                    y = y + ((tile.load_part(centre, x, at, 0, 1, cols) - centre) * slope + offset)
-            tile.store_part(y, result, at, 0, 1, cols)
+    def apply(on: Operands, span: Span) -> None:
+        _, blocks, pixels, block, channels = on.layout
+        size, pitch, turn = pixels * block, pitch_of(channels) if planar else block + width, width % block
+        i, phase = span[0] // size % blocks, span[0] % block
+        for start in range(span[0] - span[0] % size, span[1], size):
+            row = on.table + i if planar else on.rings + i * FACTORS * pitch
+            stop = min(start + size, span[1])
+            for at in range(max(start, span[0]), stop, width):
+                apply_to_tile(on, row + phase, pitch, at, min(stop - at, width))
+                phase += turn - (block if phase + turn >= block else 0)
+            i, phase = i + 1 if i + 1 < blocks else 0, 0
 
-    return add_up, apply
+    return apply
 
 
 @cache
-def _compiled(width: int, planar: bool, forward: bool) -> Kernel:
-    add_up, apply = (_walker(strip, width, planar) for strip in _strips(width, planar, forward))
+def _compiled(strip_width: int, planar: bool, forward: bool) -> Kernel:
+    width = strip_width if planar else 4 * LANES
+    (add_up, band), apply = _summer(strip_width, planar, forward), _applier(width, planar, forward)
 
     @kernel
     def run(
         team: Team, scratch: Array, x: Array, dy: Array, result: Array, mask: Array, mean: Array, variance: Array,
-        scaleshift: Array, learnt: Array, layout: Layout, band: int, is_global: bool, relu: bool, epsilon: float,
+        scaleshift: Array, learnt: Array, layout: Layout, is_global: bool, relu: bool, epsilon: float,
     ) -> None:  # fmt: skip
-        pitch, count = _pitch(layout.channels), layout.images * layout.blocks * -(-layout.pixels // band)
-        table, sums = recast(pointer(scratch), np.float32), recast(pointer(scratch) + 2 * pitch, np.float64)
-        is_plain, share = len(mask) == 0 if forward else is_global, -(-count // len(team))
-        operands = pointer(x), pointer(dy), pointer(result), pointer(mask), table, sums, pitch, relu, is_plain
-        stats = pointer(mean), pointer(variance), pointer(scaleshift)
-        _centre(table, pointer(x), stats[0], layout, forward and not is_global)
+        (images, blocks, pixels, block, channels), seats = layout, len(team)
+        pitch, sums = pitch_of(channels), recast(pointer(scratch), np.float64)
+        table, is_plain = (
+            recast(sums + 2 * pitch * seats, np.float32),
+            len(mask) == 0 if forward else is_global,
+        )
+        data = pointer(x), pointer(dy), pointer(result), pointer(mask)
+        on = Operands(*data, table, table + FACTORS * pitch, sums, layout, relu, is_plain)
+        given = pointer(variance), pointer(scaleshift)
+        centres(table, on.x, pointer(mean), layout, forward and not is_global)
         if not is_global or len(learnt):
-            for i in range(2 * pitch * len(team)):
+            for i in range(2 * pitch * seats):
                 sums[i] = 0
-            entry, record = native.bind(add_up, (operands, layout, band, share))
-            share_out(team, DYNAMIC, count, share, entry, record)
-            for i in range(2 * pitch, 2 * pitch * len(team), 2 * pitch):
+            count = images * blocks * -(-pixels // band)
+            entry, record = native.bind(add_up, (on, -(-count // seats)))
+            share_out(team, DYNAMIC, count, -(-count // seats), entry, record)
+            for i in range(2 * pitch, 2 * pitch * seats, 2 * pitch):
                 for j in range(2 * pitch):
                     sums[j] += sums[i + j]
         if forward:
-            _forward_factors(table, sums, *stats, layout, epsilon, is_global, len(mean) > 0)
+            forward_factors(table, sums, pointer(mean), *given, layout, epsilon, is_global, len(mean) > 0)
         else:
-            _backward_factors(
-                table, sums, stats[1], stats[2], pointer(learnt), layout, epsilon, len(learnt) > 0
-            )
-        entry, record = native.bind(apply, (operands, layout, band, share))
-        share_out(team, DYNAMIC, count, share, entry, record)
+            backward_factors(table, sums, *given, pointer(learnt), layout, epsilon, len(learnt) > 0)
+        if not planar:
+            wrap(table, on.rings, layout, width)
+        count = images * blocks * pixels * block
+        entry, record = native.bind(apply, (on,))
+        share_out(team, DYNAMIC, count, -(-count // (seats * WIDEST)) * WIDEST, entry, record)
 
-    floats, settings = any_array("f4", 1), (Layout(0, 0, 0, 0, 0), 0, False, False, 0.0)
+    floats, settings = any_array("f4", 1), (Layout(0, 0, 0, 0, 0), False, False, 0.0)
     return run.compile(
         (TEAM, SCRATCH, *[floats] * 3, any_array("u1", 1), *[floats] * 4, *map(typeof, settings))
     )
-
-
-@kernel
-def _centre(table: Pointer, x: Pointer, mean: Pointer, layout: Layout, is_unknown: bool) -> None:
-    _, blocks, pixels, block, channels = layout
-    if is_unknown:
-        for i in range(blocks):
-            for j in range(block):
-                value = x[i * pixels * block + j]
-                table[i * block + j] = value if np.isfinite(value) else 0
-    else:
-        for c in range(channels):
-            table[c] = mean[c]
-
-
-@kernel
-def _forward_factors(
-    table: Pointer, sums: Pointer, mean: Pointer, variance: Pointer, scaleshift: Pointer, layout: Layout,
-    epsilon: float, is_global: bool, is_wanted: bool,
-) -> None:  # fmt: skip
-    channels, pitch, count = layout.channels, _pitch(layout.channels), layout.images * layout.pixels
-    if is_global:
-        for c in range(channels):
-            table[SLOPE * pitch + c] = scaleshift[c] / np.sqrt(variance[c] + np.float32(epsilon))
-            table[OFFSET * pitch + c] = scaleshift[channels + c]
-        return
-    for c in range(channels):
-        drift = sums[c] / count
-        middle, spread = table[c] + drift, max(sums[pitch + c] / count - drift * drift, 0.0)
-        slope, table[c] = scaleshift[c] / np.sqrt(spread + epsilon), middle
-        table[SLOPE * pitch + c] = slope
-        table[OFFSET * pitch + c] = scaleshift[channels + c] + slope * (
-            table[c] - middle
-        )  # what rounding lost
-        if is_wanted:
-            mean[c], variance[c] = middle, spread
-
-
-@kernel
-def _backward_factors(
-    table: Pointer, sums: Pointer, variance: Pointer, scaleshift: Pointer, learnt: Pointer, layout: Layout,
-    epsilon: float, is_wanted: bool,
-) -> None:  # fmt: skip
-    channels, pitch, count = layout.channels, _pitch(layout.channels), layout.images * layout.pixels
-    for c in range(channels):
-        r = 1 / np.sqrt(variance[c] + epsilon)
-        gain, d_scale, d_shift = scaleshift[c] * r, sums[pitch + c] * r, sums[c]
-        table[GAIN * pitch + c] = gain
-        table[SLOPE * pitch + c], table[OFFSET * pitch + c] = (
-            -gain * r * d_scale / count,
-            -gain * d_shift / count,
-        )
-        if is_wanted:
-            learnt[c], learnt[channels + c] = d_scale, d_shift
