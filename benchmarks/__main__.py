@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
-from benchmarks import costs, dense, dnn_conv, dnn_data, dnn_networks, dnn_rnn, images, sparse
+from benchmarks import costs, dense, dnn_conv, dnn_data, dnn_layers, dnn_networks, dnn_rnn, images, sparse
 from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
@@ -25,6 +25,7 @@ MODULES = [
     sparse,
     images,
     dnn_data,
+    dnn_layers,
     dnn_conv,
     dnn_rnn,
     dnn_networks,
