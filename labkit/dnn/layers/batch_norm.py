@@ -11,6 +11,7 @@ from labkit.dnn.core.operation import Implementation, Run
 from labkit.dnn.layers.layer import Layer, Layout, implementation, in_blocks
 from labkit.dnn.layers.normalising import normaliser, scratch_bytes
 from labkit.runtime.jit import Array
+from labkit.runtime.team import Team
 
 FLAGS = "use_global_stats", "use_scaleshift", "fuse_relu"
 
@@ -51,12 +52,29 @@ class BatchNorm(Layer):
         def prepare() -> Run:
             flags = self.is_forward, bool(self.use_global_stats), bool(self.fuse_relu)
             run = normaliser(layout, *flags, float(self.epsilon))
-            data_names = ("src", "src", "dst") if self.is_forward else ("src", "diff_dst", "diff_src")
-            names = *data_names, "workspace", "mean", "variance", "scaleshift", "diff_scaleshift"
-            absent: dict[str, Array] = dict.fromkeys(names, np.empty(0, np.float32))
-            absent["workspace"] = np.empty(0, np.uint8)
-            absent["scaleshift"] = np.repeat(np.float32([1, 0]), layout.channels)
-            return lambda team, scratch, **given: run(team, scratch, *map((absent | given).get, names))
+            none, no_mask = np.empty(0, np.float32), np.empty(0, np.uint8)
+            identity = np.repeat(np.float32([1, 0]), layout.channels)
+
+            def launch(
+                team: Team, scratch: Array, src: Array, dst: Array = none, diff_dst: Array = none,
+                diff_src: Array = none, workspace: Array = no_mask, mean: Array = none, variance: Array = none,
+                scaleshift: Array = identity, diff_scaleshift: Array = none,
+            ) -> None:  # fmt: skip
+                result = diff_src if dst is none else dst
+                run(
+                    team,
+                    scratch,
+                    src,
+                    diff_dst,
+                    result,
+                    workspace,
+                    mean,
+                    variance,
+                    scaleshift,
+                    diff_scaleshift,
+                )
+
+            return launch
 
         pairs = [("src", "dst"), ("src", "diff_src"), ("diff_dst", "diff_src")]
         costs = {"flops": 6 * data.size, "scratch_bytes": scratch_bytes(layout, threads)}

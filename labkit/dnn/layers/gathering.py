@@ -108,7 +108,9 @@ class Gathering:
         """The kernel that pools so many elements, in the tiles that cover them at the least cost."""
         marking = self.forward and self.marks is not None
         widths = [1 << i for i in range(min(length, self._register * (4 if marking else 8)).bit_length())]
-        width = min(widths, key=lambda width: -(-length // width) * (width + 2 * self._register))
+        if self.forward and self.window.w.stride == 1:  # then most of a row is one run
+            length *= self.window.w.outputs
+        width = min(widths[::-1], key=lambda width: -(-length // width) * (width + 2 * self._register))
         if not self.forward:
             rule = rules.spread(width, self.is_max)
         elif not self.is_max:

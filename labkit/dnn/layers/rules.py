@@ -41,9 +41,8 @@ def along(rule: Kernel, width: int) -> Kernel:
 @cache
 def maximum(width: int, lowest: float) -> Kernel:
     """The largest, or NaN if there is one. Summing the cells is the cheapest way to learn that there may be."""
-    is_float = lowest == -np.inf
-    cols = min(width, LANES) if is_float else width
-    rows = width // cols
+    rows = 2 if lowest == -np.inf and width > LANES else 1  # so that the sum takes half as many registers
+    cols = width // rows
 
     @inlined
     def rule(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int) -> None:
