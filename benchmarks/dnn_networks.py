@@ -140,7 +140,6 @@ def channels_last(module: nn.Module, x: Array) -> Callable[[], Tensor]:
 
 
 def problem(name: str, batch: int, x: Array) -> Problem:
-    peers.keep_freed_memory()
     expect = cache(lambda: exported(name)[0](torch.from_numpy(x)).numpy())
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         module = NETWORKS[name]().eval()
