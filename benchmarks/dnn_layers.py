@@ -16,7 +16,7 @@ from onnx.helper import make_node
 from torch.nn import functional as T
 
 import labkit.dnn.functional as F
-from benchmarks import conv_peers, peers
+from benchmarks import peers
 from benchmarks.race import Prepared, Problem, Ready, Suite, between
 from labkit import dnn
 from labkit.dnn.core.formats import row_major
@@ -62,7 +62,6 @@ def forward(
     **arrays: Array,
 ) -> Problem:
     """`op` against `theirs(x)` in each layout, and other `rivals`."""
-    conv_peers.keep_freed_memory()
     x = arrays["src"]
     y = theirs(torch.from_numpy(x).double()).numpy()
     y = y.astype(x.dtype) if x.dtype.kind == "f" else y.round().astype(x.dtype)
