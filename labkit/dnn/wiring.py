@@ -29,7 +29,9 @@ def connect(stream: Stream, plan: PrimitiveDesc, **arguments: Any) -> Primitive:
                 arguments[name] = Memory(desc, engine)
         elif isinstance(given, np.ndarray):
             _check(name, given.shape, given.dtype, desc)
-            plain = Memory.from_numpy(np.require(given, requirements="CA"), row_major(desc.ndim), engine)
+            plain = Memory.from_numpy(
+                np.require(given, requirements=["C", "A"]), row_major(desc.ndim), engine
+            )
             arguments[name] = Memory(desc, engine)
             Reorder(plain, arguments[name]).execute()
         elif name in plan.inputs and (found := source(given, name).memory.desc) != desc:
