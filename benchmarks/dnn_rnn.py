@@ -11,7 +11,7 @@ from numpy.random import Generator
 from onnx import helper
 
 import labkit.dnn.functional as F
-from benchmarks import conv_peers, peers
+from benchmarks import peers
 from benchmarks.race import Prepared, Problem, Ready, Suite, between
 from labkit import dnn
 from labkit.runtime.jit import Array
@@ -64,7 +64,6 @@ class Layer(NamedTuple):
 
 def layers(rng: Generator) -> Iterator[Layer]:
     """Weights that fit L2, that nearly do, and that need L3; at batch 1, 8 and more."""
-    conv_peers.keep_freed_memory()
     torch.manual_seed(int(rng.integers(1 << 31)))
     draw = partial(between, rng)
     for cell, kind in ("lstm", torch.nn.LSTM), ("gru", torch.nn.GRU):

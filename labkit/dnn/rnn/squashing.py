@@ -1,6 +1,6 @@
 """The two functions that gates are made of, as short ratios of minimax polynomials.
 
-A small layer spends as long on these as on its products. They take half the instructions of those in
+A small layer spends as long on these as on its products. They take fewer instructions than those in
 `layers.elementary`, and give up a bit or two for it. Both pass NaN on, and reach their limits exactly.
 """
 

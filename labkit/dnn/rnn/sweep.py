@@ -93,15 +93,14 @@ def sweeper(cell: Cell, is_backward: bool) -> Kernel:
         meeting = min(seats, blocks, batch * size // WORTH_MEETING)
         bands = min(seats, batch if size <= CACHED else max(batch // (2 * MR), 1))
         seats, band, stride = (meeting, batch, 1) if meeting > bands else (bands, -(-batch // bands), turns)
+        tasks, chunk = -(-batch // band) * blocks, blocks if band < batch else 1
         tape = View(pointer(steps), down, slot)
         copy = View(pointer(out), out.strides[0] // WORD, out.strides[1] // WORD if out.size else 0)
         plan = count, batch, hidden, band, blocks, k, weights.strides[0] // WORD, pitch
         for turn in range(0, turns, stride):
             arguments = tape, pointer(given), pointer(weights), copy, plan, (turn, turn + stride)
             entry, record = native.bind(work, arguments)
-            share_out(
-                team[:seats], STATIC, -(-batch // band) * blocks, blocks if band < batch else 1, entry, record
-            )
+            share_out(team[:seats], STATIC, tasks, chunk, entry, record)
 
     tape, constants, out = (any_array(np.float32, axes) for axes in (4, 2, 3))
     weights = any_array(cell.form.word, 4)
