@@ -170,6 +170,7 @@ def test_average_pooling(image):
     total, ones = sums(x, 0), np.ones(x.shape)
     check(pool(x, 3, 2, 1, True), total / sums(ones, 1))
     check(pool(x[0], 3, 2, 1, True, False), (total / sums(ones, 0))[0])
+    check(pool(x, 3, 2, 1, True, divisor_override=-4), total / -4)
 
 
 def test_the_average_of_bytes_rounds_to_even():

@@ -78,20 +78,21 @@ def _maxima(dimensions: int, input: Any, return_indices: bool, *window: Any) -> 
     if x.dtype == np.int32:  # only a training pass, in float32, says which tap won
         raise TypeError("return_indices needs input that float32 holds exactly, not int32")
     results = call(_pooling, ("max", "training", None, *window), src=src.astype(FLOAT, copy=False))
-    corners, offsets = _places(src.shape[2:], *frozen(window))
+    corners, offsets = _places(src.shape[2:], frozen(window))
     indices = offsets.take(results["workspace"][images])
     return results["dst"][images].astype(x.dtype, copy=False), np.add(indices, corners, out=indices)
 
 
 @lru_cache(16)
-def _places(image: tuple[int, ...], *window: Any) -> tuple[Array, Array]:
+def _places(image: tuple[int, ...], window: tuple[Any, Any, Any, Any, bool]) -> tuple[Array, Array]:
     """In the flattened image: where each window starts, and how far from there each of its taps lies."""
-    op, corners, offsets = _pooling("max", "inference", None, *window, src=MemoryDesc((1, 1, *image))), 0, 0
+    op = _pooling("max", "inference", None, *window, MemoryDesc((1, 1, *image)))
+    corners = offsets = np.zeros((), np.int64)
     for axis in op.window[3 - len(image) :]:
-        starts = np.arange(axis.outputs, dtype=np.int64) * axis.stride - axis.left
+        starts = np.arange(axis.outputs) * axis.stride - axis.left
         corners = np.add.outer(corners * axis.inputs, starts)
-        offsets = np.add.outer(offsets * axis.inputs, np.arange(axis.kernel, dtype=np.int64) * axis.dilation)
-    return corners, np.ravel(offsets)
+        offsets = np.add.outer(offsets * axis.inputs, np.arange(axis.kernel) * axis.dilation)
+    return corners, offsets.ravel()
 
 
 def _pooling(
@@ -100,8 +101,9 @@ def _pooling(
 ) -> Any:  # fmt: skip
     kernel, stride = per_axis(kernel, src.ndim - 2, "kernel_size"), None if stride == () else stride
     try:
-        op = dnn.Pooling(src, kernel, stride, padding, algorithm, None, dilation, ceil_mode, prop=prop)
-        op = op if divisor is None else op.replace(divisor=divisor)
+        op = dnn.Pooling(
+            src, kernel, stride, padding, algorithm, None, dilation, ceil_mode, divisor, prop=prop
+        )
     except (ValueError, TypeError) as error:
         raise reworded(error, src="input", divisor="divisor_override") from None
     if any(2 * axis.left > axis.kernel for axis in op.window):
