@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from labkit import dnn
-from labkit.dnn.conv.winograd import choice
+from labkit.dnn.conv.winograd import choice, forward
 from labkit.dnn.conv.winograd.matrices import matrices, spans
 from labkit.dnn.conv.winograd.stages import NR
 from tests.dnn import reference_conv as reference
@@ -65,7 +65,7 @@ def test_the_matrices_convolve(rng, taps, exact):
         np.testing.assert_allclose(a.T @ (g @ f * (bt @ d)), scale * np.correlate(d, f))
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (5, 6), (6, 7), (7, 8), (8, 4)])
+@pytest.mark.parametrize("shape", [(4, 5), (5, 6), (6, 7), (7, 9), (9, 4), (8, 8)])
 def test_every_span_on_both_axes(rng, force, shape):
     force(*shape)
     x, w, b = floats(rng, (2, 70, 13, 11), (83, 70, 3, 3), 83)
@@ -97,6 +97,13 @@ def test_extremes(rng, src, weights, threads):
     check_passes(*floats(rng, src, weights, np.prod(weights[:-3])), rng, 1, threads)
 
 
+@pytest.mark.parametrize("threads", [2, 4])
+def test_groups_of_any_inputs_go_forward(rng, threads):
+    x, w = floats(rng, (1, 3 * 7, 6, 6), (3, 2 * NR, 7, 5, 5))
+    got = run(winograd(x, w, padding=2), threads=threads, src=x, weights=w)["dst"]
+    assert_close(got, reference.convolution(x, w, padding=2))
+
+
 def test_gradients_are_finite_differences(rng):
     x, w, dy, dx, dw = floats(rng, (2, 5, 9, 8), (7, 5, 3, 3), (2, 7, 9, 8), (2, 5, 9, 8), (7, 5, 3, 3))
 
@@ -106,15 +113,24 @@ def test_gradients_are_finite_differences(rng):
     by_x = run(winograd(x, w, padding=1, prop="backward_data"), weights=w, diff_dst=dy)["diff_src"]
     by_w = run(winograd(x, w, padding=1, prop="backward_weights"), src=x, diff_dst=dy)["diff_weights"]
     x, w = x.astype(float), w.astype(float)
-    assert (by_x * dx).sum() == pytest.approx(finite_difference(lambda x: loss(x, w), x, dx), 1e-4)
-    assert (by_w * dw).sum() == pytest.approx(finite_difference(lambda w: loss(x, w), w, dw), 1e-4)
+    for found, direction, slope in (
+        (by_x, dx, finite_difference(lambda x: loss(x, w), x, dx)),
+        (by_w, dw, finite_difference(lambda w: loss(x, w), w, dw)),
+    ):
+        assert (found * direction).sum() == pytest.approx(slope, abs=TOLERANCE * np.linalg.norm(found))
 
 
-@pytest.mark.parametrize("span", spans(3, False))
-def test_accuracy_on_many_channels_after_a_relu(rng, force, span):
-    force(span, span)
-    x, w, b = floats(rng, (1, 1024, 12, 12), (16, 1024, 3, 3), 16)
-    check_passes(np.maximum(x, 0), w, b, rng, 1)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(6, 9), (8, 8), (9, 7)])
+def test_accuracy_of_the_widest_tiles_on_many_channels(rng, force, shape, kind):
+    force(*shape)
+    x, w = KINDS[kind](*floats(rng, (1, 1024, 14, 14), (16, 1024, 3, 3)))
+    check_passes(x, w, np.zeros(16, np.float32), rng, 1)
+
+
+def test_a_dst_that_is_fetched_ahead(rng, monkeypatch):
+    monkeypatch.setattr(forward, "FAR", 0)
+    check_passes(*floats(rng, (3, 16, 40, 33), (20, 16, 3, 3), 20), rng, 1, threads=2)
 
 
 def test_empty_batch(rng):
@@ -145,6 +161,21 @@ def test_wild_numbers_reach_only_what_they_do_directly(rng, where, wild, threads
         assert ordinary.mean() > 0.5
         assert_close(got, expect.astype(float))
         assert_close(got[ordinary], expect[ordinary].astype(float))
+
+
+@pytest.mark.parametrize("wild", [np.nan, -np.inf, 1e30])
+@pytest.mark.parametrize("shape", [(6, 4), (7, 9)])
+def test_a_wild_number_is_noticed_at_every_place_in_a_tile(rng, force, shape, wild):
+    force(*shape)
+    x, w = floats(rng, (13 * 15, 16, 13, 15), (4, 16, 3, 3))
+    for n in range(len(x)):
+        x[n, n % 16, *divmod(n, 15)] = wild
+    got = run(winograd(x, w, padding=1), threads=2, src=x, weights=w)["dst"]
+    expect = reference.convolution(x, w, padding=1)
+    spoilt = ~(abs(expect) < 1e6)
+    assert spoilt.sum() == 4 * (3 * 13 - 2) * (3 * 15 - 2)
+    assert_close(got[~spoilt], expect[~spoilt])
+    np.testing.assert_allclose(got[spoilt], expect[spoilt], 1e-6)
 
 
 def test_post_ops(rng):

@@ -10,25 +10,23 @@ from collections.abc import Iterator
 from labkit.dnn.conv.problem import LARGEST_PRODUCT, Weighted
 from labkit.dnn.conv.winograd.forward import forward
 from labkit.dnn.conv.winograd.gradient import gradient
-from labkit.dnn.conv.winograd.matrices import spans
-from labkit.dnn.conv.winograd.stages import NR
+from labkit.dnn.conv.winograd.matrices import WIDEST, spans
+from labkit.dnn.conv.winograd.stages import NR, terms
 from labkit.dnn.conv.winograd.tiles import count_tiles
 from labkit.dnn.conv.winograd.weights import Planes
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.operation import Implementation, Unsupported
+from labkit.runtime import cpu
 from labkit.runtime.algebra import HAS_QUADS
 from labkit.runtime.jit import Span
 from labkit.tuned.packing import PLAIN, share
 
 LANES = PLAIN.lanes
 # The time to take one register of a plane through a transform, to fetch it from memory, and to write it there.
-TRANSFORM, FETCH, DERIVE = 12, 8, 30
+TRANSFORM, FETCH, DERIVE = 11, 9, 24
 OVERHEAD = 10_000  # of a run
-BLOCK, SIDE, PART = (
-    48,
-    128,
-    2048,
-)  # at most: tiles transformed at once; channels and tiles in a gradient's task
+BLOCK = 48  # the most tiles that are transformed at once
+SIDE, PART = 128, 2048  # the most channels, and the most tiles, in a task of the weights' gradient
 
 Option = tuple[float, Span, tuple[int, ...]]  # the time, the spans, and how tasks divide the work
 
@@ -55,8 +53,9 @@ def _misfit(op: Weighted) -> str | None:
         return f"a kernel of 3×3, or 5×5 in f32, not {kernel[0]}×{kernel[1]}"
     if any(axis.stride > 1 or axis.dilation > 1 for axis in window):
         return "a stride and a dilation of 1"
-    if groups > 1 and (ic % NR or oc % NR):
-        return f"groups whose channels are multiples of {NR}, not {ic} and {oc}"
+    unit = 1 + op.is_int8 if op.is_forward else NR
+    if groups > 1 and (ic % unit or oc % NR):
+        return f"groups whose inputs and outputs are multiples of {unit} and {NR}, not {ic} and {oc}"
     if op.is_int8 and ic > (most := (2**31 - 1) // (4 * 9 * LARGEST_PRODUCT[op.src.dtype])):
         return f"four times each sum to fit int32: at most {most:,} channels of {op.src.dtype}, not {ic:,}"
     return None
@@ -70,7 +69,7 @@ def _has_planes(op: Weighted) -> bool:
 
 def _shapes(op: Weighted) -> list[Span]:
     known = spans(op.weights.shape[-1], op.is_int8)
-    shapes = [(h, w) for h in known for w in known]
+    shapes = [(h, w) for h in known for w in known if h + w <= WIDEST]
     return [s for s in shapes if not _has_planes(op) or op.weights.derived == Planes(s, not op.is_forward)]
 
 
@@ -81,33 +80,56 @@ def _sizes(op: Weighted) -> tuple[int, int, int]:
     return groups, -(-ic // 2) if op.is_int8 else ic, oc
 
 
+def _divisors(number: int) -> list[int]:
+    return [count for count in range(1, number + 1) if number % count == 0]
+
+
 def _direct_time(op: Weighted) -> float:
-    (_, words, oc), geometry = _sizes(op), op.geometry
-    products = geometry.flops / (2 * geometry.ic * geometry.oc) * words * -(-oc // LANES)
+    """Its ragged tiles at the image's edges count as one more row and column of outputs."""
+    (groups, words, oc), (batch, *_, window) = _sizes(op), op.geometry
+    ragged = op.prop != "backward_weights"
+    pairs = batch * math.prod((axis.outputs + ragged) * axis.kernel for axis in window[1:])
+    products = pairs * groups * words * -(-oc // LANES)
     return products / 2 if HAS_QUADS and op.src.dtype == "u8" else products
 
 
 def _forward_options(op: Weighted, threads: int, shape: Span) -> Iterator[Option]:
-    """Each slab transforms the inputs anew, and each block fetches the weights anew."""
+    """Each slab transforms the inputs anew, and each block fetches the weights anew.
+
+    In a network, other layers have pushed the weights out of the caches: the first block finds them in memory.
+    """
     (groups, words, oc), tiles = _sizes(op), count_tiles(op, shape)
-    panels = groups * -(-oc // NR)
-    is_staged = not op.weights.is_any and not _has_planes(op)
-    derive = is_staged * DERIVE * words * panels * NR / threads
-    for slabs in (count for count in range(1, min(threads, panels) + 1) if threads % count == 0):
-        blocks = share(-(-tiles // BLOCK), 1, threads // slabs)
-        block, width = -(-tiles // blocks), -(-panels // slabs) * NR
-        rows = math.hypot(block, FETCH * max(1, threads / 4) / 2) if block > FETCH else FETCH * 1.1
-        task = rows * words * width + TRANSFORM * block * (groups * max(words, NR) + width)
-        yield (blocks * slabs // threads * task + derive) * math.prod(shape) / LANES, shape, (block, slabs)
+    panels, is_staged = groups * -(-oc // NR), not op.weights.is_any and not _has_planes(op)
+    registers = math.prod(shape) * words * panels * NR // LANES  # of weights
+    nbytes, (*_, near, far) = 4 * LANES * registers, cpu.caches()
+    first = FETCH * max(1, threads / 4)
+    again = first if nbytes > far.size // 2 else FETCH / 3
+    tallest = BLOCK if nbytes > 4 * near.size else BLOCK // 2
+    for slabs in (count for count in _divisors(threads) if count <= panels):
+        rounds = -(-tiles // (tallest * threads // slabs))
+        block, width = -(-tiles // (rounds * threads // slabs)), -(-panels // slabs) * NR
+        rows = _overlap(block, first) + (rounds - 1) * _overlap(block, again)
+        time = rows * (words + 3 * -(-words // terms(shape, words))) * width
+        time += TRANSFORM * rounds * block * (groups * max(words, NR) + width)
+        derive = is_staged * DERIVE * registers / threads
+        yield time * math.prod(shape) / LANES + derive, shape, (block, slabs)
+
+
+def _overlap(rows: int, fetch: float) -> float:
+    """The time for one register of weights to meet so many rows, while the next is fetched."""
+    return (max(rows, 4) ** 4 + fetch**4) ** 0.25
 
 
 def _gradient_options(op: Weighted, threads: int, shape: Span) -> Iterator[Option]:
-    """Each task transforms its own inputs, and contracts its own sums."""
+    """Each task transforms its own inputs and contracts its own sums, and one thread adds up the parts."""
     (groups, ic, oc), tiles = _sizes(op), count_tiles(op, shape)
-    mc, nc = share(ic, -(-ic // SIDE), LANES), share(oc, -(-oc // SIDE), NR)
-    blocks, fewest = groups * -(-ic // mc) * -(-oc // nc), -(-tiles // PART)
-    for parts in range(fewest, min(fewest + threads, tiles + 1)):
-        part = -(-tiles // parts)
-        task = (part + 2 * TRANSFORM) * mc * nc + TRANSFORM * part * (mc + nc)
-        time = -(-blocks * parts // threads) * task * math.prod(shape) / LANES
-        yield time, shape, (mc, nc, share(part, -(-part // BLOCK), 1), parts)
+    nc, fewest = share(oc, -(-oc // SIDE), NR), -(-tiles // PART)
+    for split in _divisors(threads):
+        mc = share(ic, split * -(-ic // SIDE), LANES)
+        blocks = groups * -(-ic // mc) * -(-oc // nc)
+        for parts in fewest, min(tiles, share(fewest, 1, threads // math.gcd(blocks, threads))):
+            part = -(-tiles // parts)
+            task = (part + 1.5 * TRANSFORM) * mc * nc + TRANSFORM * part * (mc + nc)
+            adding = (parts > 1) * (OVERHEAD + parts * FETCH * op.weights.size / LANES)
+            time = -(-blocks * parts // threads) * task * math.prod(shape) / LANES + adding
+            yield time, shape, (mc, nc, share(part, -(-part // (2 * BLOCK)), 1), parts)

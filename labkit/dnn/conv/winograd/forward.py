@@ -45,6 +45,7 @@ class Plan(NamedTuple):
     tiles: int
     block: int  # tiles in a task
     slabs: int
+    kc: int
     strides: tuple[int, int, int]  # between tiles, between a tile's planes, and between those of weights
     places: tuple[int, int, int]  # of the planes of weights; in scratch, of the first seat and between seats
     far: int  # the bytes of dst for each tile, if they are worth fetching ahead, and else 0
@@ -92,50 +93,62 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
                 a = View(v + (p * plane + g * words), row, 1)
                 b = View(u + (p * u_plane + q * words * NR), NR, words * NR)
                 c = View(v + ((p - 1) * plane + (q - start) * NR), row, 1)
-                multiply(a, b, c, (count, n, words), False, b.data + KC * NR, line, n * lines)
+                multiply(a, b, c, (count, n, words, plan.kc), False, b.data + KC * NR, line, n * lines)
                 line = line + n * lines * LINE
 
     @inlined
-    def work(arrays: Any, plan: Plan, scratch: Array, seats: Span) -> None:
-        (src, weights, dst, tail), (ic, oc), (row, plane, _) = arrays, plan.channels, plan.strides
-        u, wild = recast(weights, word) + plan.places[0], recast(pointer(scratch), types.uint8) + LINE
-        stage = recast(pointer(scratch), word) + (plan.places[1] + seats[0] * plan.places[2])
+    def do_task(arrays: Any, first: int, slab: int, stage: Pointer, wild: Pointer, plan: Plan) -> None:
+        (src, u, dst, tail), (ic, oc), (row, plane, _) = arrays, plan.channels, plan.strides
         m, v, down, panels = stage + STAGE, stage + (STAGE + plane), plan.shape[1] * plane, -(-oc // NR)
-        while True:
-            block, slab = divmod(native.fetch_add(scratch, 0, 1), plan.slabs)
-            start, stop = panels * slab // plan.slabs, panels * (slab + 1) // plan.slabs
-            first = block * plan.block
-            count = min(plan.block, plan.tiles - first)
-            if count <= 0:
-                return
-            for t in range(count):
-                planes = View(recast(v + t * row, factor), down * group, plane * group)
-                place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
-                wild[first + t] = not expand(place, ic, plan.shape, recast(stage, factor), planes)
-            lead = first + plan.writes[1].tiles  # dst is fetched in its own order, a row of tiles ahead
-            later = recast(dst, types.uint8) + lead * plan.far, min(count, plan.tiles - lead) * plan.far
-            multiply_block(v, u, count, (start, stop), later, plan)
-            for t in range(count):
-                if wild[first + t]:
-                    scratch[1] = 1
-                else:
-                    place = locate(dst, oc, plan.writes[0], plan.writes[1], first + t)
-                    span = start * NR, min(stop * NR, oc)
-                    write_tile(View(m + t * row, down, plane), place, span, tail, stage, plan)
+        start, stop = panels * slab // plan.slabs, panels * (slab + 1) // plan.slabs
+        count = min(plan.block, plan.tiles - first)
+        for t in range(count):
+            planes = View(recast(v + t * row, factor), down * group, plane * group)
+            place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
+            if not expand(place, ic, plan.shape, recast(stage, factor), planes):
+                wild[first + t] = wild[plan.tiles] = 1
+        lead = first + plan.writes[1].tiles  # dst is fetched in its own order, a row of tiles ahead
+        later = recast(dst, types.uint8) + lead * plan.far, min(count, plan.tiles - lead) * plan.far
+        multiply_block(v, u, count, (start, stop), later, plan)
+        for t in range(count):
+            if not wild[first + t]:
+                place, span = (
+                    locate(dst, oc, plan.writes[0], plan.writes[1], first + t),
+                    (start * NR, min(stop * NR, oc)),
+                )
+                write_tile(View(m + t * row, down, plane), place, span, tail, stage, plan)
+
+    @inlined
+    def work(arrays: Any, plan: Plan, scratch: Array, seats: int, span: Span) -> None:
+        """Do this seat's own run of tasks, whose data its caches may still hold, and then help the others."""
+        (_, first, size), blocks = plan.places, -(-plan.tiles // plan.block)
+        words, tasks = recast(pointer(scratch), word), blocks * plan.slabs
+        stage, wild = words + (first + span[0] * size + WORDS), recast(words, types.uint8)
+        for turn in range(seats):
+            owner = (span[0] + turn) % seats
+            while True:
+                task = native.fetch_add(scratch, (first + owner * size) // 2, 1)
+                if task >= tasks * (owner + 1) // seats:
+                    break
+                do_task(arrays, task % blocks * plan.block, task // blocks, stage, wild, plan)
 
     @kernel
     def convolve(
         team: Team, scratch: Array, src: Array, weights: Array, dst: Array, tail: Matrix, plan: Plan
     ) -> bool:
-        """Return whether any tiles are left to do. They are marked, a byte each, from scratch's second line."""
-        if recast(pointer(weights), types.int32)[plan.places[0] - WORDS]:
-            scratch.view(np.uint8)[LINE : LINE + plan.tiles] = 1
-            return True
-        scratch[0] = scratch[1] = 0  # the next task, and the result
-        arrays = pointer(src), pointer(weights), pointer(dst), view(tail)
-        entry, record = native.bind(work, (arrays, plan, scratch))
-        share_out(team, DYNAMIC, len(team), 1, entry, record)
-        return scratch[1] != 0
+        """Return whether any tiles are left to do. Scratch starts with a byte for each, which is set if it is."""
+        (derived, first, size), tasks = plan.places, -(-plan.tiles // plan.block) * plan.slabs
+        u, wild = recast(pointer(weights), word) + derived, recast(pointer(scratch), types.uint8)
+        are_wild = recast(u, types.int32)[-WORDS]
+        for t in range(plan.tiles + 1):  # the last stands for any
+            wild[t] = are_wild
+        for seat in range(len(team)):  # a seat's first line holds the next task of its run
+            scratch[(first + seat * size) // 2] = tasks * seat // len(team)
+        if not are_wild:
+            arrays = pointer(src), u, pointer(dst), view(tail)
+            entry, record = native.bind(work, (arrays, plan, scratch, len(team)))
+            share_out(team, DYNAMIC, len(team), 1, entry, record)
+        return wild[plan.tiles] != 0
 
     buffers = (any_array(dtype, 1) for dtype in dtypes[:3])
     return convolve.compile((TEAM, SCRATCH, *buffers, any_array(dtypes[3]), plan_type))
@@ -149,7 +162,7 @@ def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     plane = share(max(-(-ic // group), -(-panels // slabs) * NR), 1, WORDS)
     row = odd_lines((math.prod(shape) + 1) * plane)
     derived = weights.derived_at * weights.numpy_dtype.itemsize // 4
-    places = derived + WORDS, WORDS + odd_lines(tiles // 4 + 1), STAGE + block * row
+    places = derived + WORDS, odd_lines(tiles // 4 + 1), WORDS + STAGE + block * row
     groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
     strides, nbytes = (
         (row, plane, plane_words(weights)),
@@ -157,12 +170,13 @@ def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     )
     scale = math.prod(matrices(span, taps, op.is_int8).scale for span in shape)
     far, inverse = nbytes // tiles * (nbytes > FAR), pow(scale // 4 or 1, -1, 2**32)
-    return Plan(shape, reads, writes, (ic, oc), groups, tiles, block, slabs, strides, places, far, inverse)
+    tasks = tiles, block, slabs, stages.terms(shape, groups[0])
+    return Plan(shape, reads, writes, (ic, oc), groups, *tasks, strides, places, far, inverse)
 
 
 def _wild_boxes(plan: Plan, scratch: Array) -> Matrix:
     """The outputs of the tiles that were left to do, as the direct kernel takes them."""
-    (h, w), marks = plan.writes, scratch.view(np.uint8)[LINE:][: plan.tiles]
+    (h, w), marks = plan.writes, scratch.view(np.uint8)[: plan.tiles]
     n, y, x = np.nonzero(marks.reshape(-1, h.tiles, w.tiles))
     starts = np.stack([n, 0 * n, y * h.step, x * w.step], axis=1)
     stops = np.minimum(np.add(starts, (1, 1, h.step, w.step)), (plan.tiles, 1, h.size, w.size))

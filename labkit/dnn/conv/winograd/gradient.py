@@ -18,7 +18,7 @@ from numba import typeof, types
 from labkit.dnn.conv.gradient import backward_weights, bias_gradient
 from labkit.dnn.conv.problem import Weighted
 from labkit.dnn.conv.winograd import stages
-from labkit.dnn.conv.winograd.stages import CHUNK, NR, STAGE, WORDS, odd_lines
+from labkit.dnn.conv.winograd.stages import CHUNK, KC, NR, STAGE, WORDS, odd_lines
 from labkit.dnn.conv.winograd.tiles import Cut, count_tiles, cuts, label, locate
 from labkit.dnn.core.operation import Implementation, Run
 from labkit.runtime import native, tile
@@ -63,16 +63,8 @@ def _summer(taps: int, plan_type: Any) -> Kernel:
                     return False
             for p in range(0, shape[0] * down, plane):
                 a, b, c = View(v + p, 1, x_row), View(y + p, row, NR), View(sums + p, row, 1)
-                multiply(
-                    a,
-                    b,
-                    c,
-                    (m, -(-n // NR), count),
-                    first > tiles[0],
-                    b.data + plane,
-                    recast(x, types.uint8),
-                    0,
-                )
+                sizes, nothing = (m, -(-n // NR), count, KC), recast(x, types.uint8)
+                multiply(a, b, c, sizes, first > tiles[0], b.data + plane, nothing, 0)
         return True
 
     @inlined

@@ -19,9 +19,11 @@ POINTS = {
     4: (0, 1, -1),
     5: (0, 3 / 4, -3 / 4, 2),
     6: (0, 3 / 4, -3 / 4, 3 / 2, -3 / 2),
-    7: (0, 1, -1, 1 / 2, -1 / 2, 2),
+    7: (1 / 4, -1 / 4, 7 / 8, -7 / 8, 7 / 4, -7 / 4),
     8: (0, 1, -1, 1 / 2, -1 / 2, 2, -2),
+    9: (1 / 4, -1 / 4, 11 / 16, -11 / 16, 9 / 8, -9 / 8, 17 / 8, -17 / 8),
 }
+WIDEST = 16  # the largest sum of a tile's two spans: beyond it, rounding errors would reach 2e-5
 # With these, 8-bit data and weights stay in int16 along two axes, and the scale is only twice an odd number.
 EXACT_POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 2), 6: (0, 1, -1, 2, -1 / 2)}
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from labkit.dnn.conv.winograd.matrices import POINTS, butterflies, matrices, spans
+from labkit.dnn.conv.winograd.matrices import POINTS, WIDEST, butterflies, matrices, spans
 from labkit.runtime import lanes, tile
 from labkit.runtime.algebra import linear_map
 from labkit.runtime.jit import Kernel, Span, inlined
@@ -21,7 +21,7 @@ from labkit.tuned.gemm import MR, VECTORS, micro_kernel
 from labkit.tuned.packing import PLAIN, Format
 
 NR = VECTORS * PLAIN.lanes
-KC = 128  # terms summed in registers: few enough for a panel to stay in L1, and for rounding to stay small
+KC = min(128, 4096 // NR)  # the most terms summed in registers, so that their panel stays in L1
 CHUNK, WORDS = 64, LINE // 4  # channels on the stage; words in a cache line
 STAGE_ROW = max(POINTS) * CHUNK + 2 * WORDS
 STAGE = max(POINTS) * STAGE_ROW
@@ -38,6 +38,11 @@ def view_of(dtype: Any) -> Any:
 def place_in(dtype: Any) -> Any:
     """The Numba type of what `locate` returns."""
     return types.Tuple((view_of(dtype), SPAN, SPAN))
+
+
+def terms(shape: Span, words: int) -> int:
+    """How many products to sum in registers. The widest tiles magnify rounding most, so their sums are short."""
+    return KC if sum(shape) < WIDEST else min(64, max(32, -(-words // 2)))
 
 
 def odd_lines(words: int) -> int:
@@ -70,7 +75,7 @@ def _transformer(name: str, taps: int, exact: bool, transposed: bool) -> tuple[K
         halves, sums = butterflies(getattr(matrices(span, taps, exact), name))
         sweeps[span] = _sweeper(sums.T, halves.T) if transposed else _sweeper(halves, sums)
         sides[span] = halves.shape[1]
-    sweep4, sweep5, sweep6, sweep7, sweep8 = (sweeps[span if span in known else 6] for span in POINTS)
+    sweep4, sweep5, sweep6, sweep7, sweep8, sweep9 = (sweeps[span if span in known else 6] for span in POINTS)
     planes = view_of(types.float32 if not exact else types.int32 if transposed else types.int16)
 
     @inlined
@@ -82,7 +87,9 @@ def _transformer(name: str, taps: int, exact: bool, transposed: bool) -> tuple[K
             return sweep5(*operands)
         if span == 6:
             return sweep6(*operands)
-        return sweep7(*operands) if span == 7 else sweep8(*operands)
+        if span == 7:
+            return sweep7(*operands)
+        return sweep8(*operands) if span == 8 else sweep9(*operands)
 
     @linked(planes, planes, planes, SPAN, SPAN, INT, INT)
     @inlined
@@ -155,29 +162,29 @@ def contractor(name: str, taps: int, exact: bool) -> Kernel:
 
 @cache
 def multiplier(form: Format) -> Kernel:
-    """The kernel for one plane's product. Its few rows are shared evenly among the register tiles."""
-    rows6, rows5, rows4, rows2 = (micro_kernel(form, rows, VECTORS) for rows in (MR, 5, 4, 2))
+    """The kernel for one plane's product, whose few rows are shared evenly among the register tiles."""
+    rows2, rows3, rows4, rows5, rows6 = (micro_kernel(form, rows, VECTORS) for rows in range(2, MR + 1))
     word = from_dtype(np.dtype(form.word))
 
-    @linked(*[view_of(word)] * 3, types.UniTuple(INT, 3), types.boolean, types.CPointer(word), BYTES, INT)
+    @linked(*[view_of(word)] * 3, types.UniTuple(INT, 4), types.boolean, types.CPointer(word), BYTES, INT)
     @inlined
     def multiply(
         a: View, b: View, c: View, sizes: Any, add: bool, soon: Pointer, later: Pointer, lines: int
     ) -> None:
         """C = A B or C += A B, for m rows of A and n panels of B, which are k × NR and b.across apart.
 
-        Meanwhile it fetches as many words as B has from `soon`, and so many `lines` from `later`.
+        It sums kc terms at a time. Meanwhile it fetches as many words as B has from `soon`, and so many
+        `lines` from `later`.
         """
-        (m, n, k), line = sizes, 0
+        (m, n, k, kc), line = sizes, 0
         slivers = (m + MR - 1) // MR
         (height, taller), pace = divmod(m, slivers), (NR + slivers - 1) // slivers
-        burst = lines // (n * slivers * ((k + KC - 1) // KC)) + 1
+        burst = lines // (n * slivers * ((k + kc - 1) // kc)) + 1
         for q in range(n):
-            for p in range(0, k, KC):
-                depth, i, fetched = min(KC, k - p), 0, soon + (q * k + p) * NR
+            for p in range(0, k, kc):
+                depth, i, fetched = min(kc, k - p), 0, soon + (q * k + p) * NR
                 while i < m:
-                    rows = min(height + (i < taller * (height + 1)), m - i)
-                    rows = rows if rows >= 4 else min(rows, 2)
+                    rows = height + (i < taller * (height + 1))
                     apart = rows > 1  # a lone row is done twice over, by a step of zero
                     left = View(corner(a, i, p).data, a.down * apart, a.across)
                     target = View(corner(c, i, q * NR).data, c.down * apart, 1)
@@ -192,6 +199,8 @@ def multiplier(form: Format) -> Kernel:
                         rows5(*operands)
                     elif rows == 4:
                         rows4(*operands)
+                    elif rows == 3:
+                        rows3(*operands)
                     else:
                         rows2(*operands)
                     i, fetched = i + rows, fetched + depth * pace
