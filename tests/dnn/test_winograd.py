@@ -120,6 +120,17 @@ def test_gradients_are_finite_differences(rng):
         assert (found * direction).sum() == pytest.approx(slope, abs=TOLERANCE * np.linalg.norm(found))
 
 
+KINDS = {
+    "after a ReLU": lambda x, w: (np.maximum(x, 0), w),
+    "all positive": lambda x, w: (abs(x), abs(w)),
+    "far from zero": lambda x, w: (x + 100, w),
+    "constant": lambda x, w: (0 * x + 0.7, 0 * w + 0.3),
+    "heavy tails": lambda x, w: (np.exp(2 * x), w),
+    "edge detectors": lambda x, w: (abs(x), w - w.mean(axis=(2, 3), keepdims=True)),
+    "tiny": lambda x, w: (x * 1e-25, w * 1e-6),
+}
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", [(6, 9), (8, 8), (9, 7)])
 def test_accuracy_of_the_widest_tiles_on_many_channels(rng, force, shape, kind):
