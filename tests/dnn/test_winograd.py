@@ -117,7 +117,7 @@ def test_gradients_are_finite_differences(rng):
         (by_x, dx, finite_difference(lambda x: loss(x, w), x, dx)),
         (by_w, dw, finite_difference(lambda w: loss(x, w), w, dw)),
     ):
-        assert (found * direction).sum() == pytest.approx(slope, abs=TOLERANCE * np.linalg.norm(found))
+        assert (found * direction).sum() == pytest.approx(slope, abs=float(TOLERANCE * np.linalg.norm(found)))
 
 
 KINDS = {
