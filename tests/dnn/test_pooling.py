@@ -26,7 +26,7 @@ def problems(form, channels, count):
 @pytest.mark.parametrize(
     ("algorithm", "form", "channels"),
     [
-        *((algorithm, "n{}c", 31) for algorithm in ALGORITHMS),
+        *((algorithm, "n{}c", 37) for algorithm in ALGORITHMS),
         *((algorithm, "nC{}16c", 21) for algorithm in ALGORITHMS),
         ("max", "nc{}", 11),
         ("avg_exclude_padding", "n{}c", 1),
@@ -59,17 +59,17 @@ def test_random_windows(algorithm, form, channels):
 @pytest.mark.parametrize("form", ["nwc", "ncw"])
 def test_the_first_tie_wins_and_the_last_nan(form):
     row = [1, 2, 2, -np.inf, -np.inf, -np.inf, 5, np.nan, np.inf, np.nan, 7, np.nan]
-    x = np.tile(np.float32(row), (1, 31, 1))
+    x = np.tile(np.float32(row), (1, 37, 1))
     op = dnn.Pooling(like(x, form), 3)
     kept = run(op.replace(prop="training"), src=x)
     for y in kept.pop("dst"), run(op, src=x)["dst"]:
-        assert_array_equal(y[0], [[2, -np.inf, np.nan, np.nan]] * 31)
-    dx = run(op.replace(prop="backward"), diff_dst=np.ones((1, 31, 4)), **kept)["diff_src"]
-    assert_array_equal(np.nonzero(dx)[2], [1, 3, 7, 11] * 31)
+        assert_array_equal(y[0], [[2, -np.inf, np.nan, np.nan]] * 37)
+    dx = run(op.replace(prop="backward"), diff_dst=np.ones((1, 37, 4)), **kept)["diff_src"]
+    assert_array_equal(np.nonzero(dx)[2], [1, 3, 7, 11] * 37)
 
 
 def test_a_window_too_large_to_mark_in_a_byte():
-    x = np.tile(np.arange(289, dtype=np.float32).reshape(17, 17), (1, 31, 1, 1))
+    x = np.tile(np.arange(289, dtype=np.float32).reshape(17, 17), (1, 37, 1, 1))
     op = dnn.Pooling(like(x), 17, prop="training")
     marks = run(op, src=x)["workspace"]
     assert_array_equal(
@@ -110,7 +110,7 @@ def test_the_mean_of_a_long_window_keeps_its_digits():
 
 
 def test_nan_reaches_just_the_windows_that_hold_it():
-    x = np.random.default_rng(0).standard_normal((2, 31, 9, 9), np.float32)
+    x = np.random.default_rng(0).standard_normal((2, 37, 9, 9), np.float32)
     x.flat[::41], x.flat[5::43], x.flat[6::43] = np.nan, np.inf, -np.inf
     for stride in 1, 4:
         window = (3, 3), (stride, stride), [(1, 1)] * 2

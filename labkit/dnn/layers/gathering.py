@@ -53,7 +53,7 @@ class Gathering:
     def has_line(self) -> bool:
         """Whether rows are pooled first. That saves loads, and suits narrow blocks, but forgets the winners."""
         d, h, w = self.window
-        pays = w.kernel >= w.stride * (1 if self.block < 8 * self._register else 2)
+        pays = w.kernel >= w.stride * (1 if self.block < 4 * self._register else 2)
         fits = d.kernel * h.kernel > 1 and w.inputs * self.block >= 8 * self._register
         return self.forward and self.marks is None and pays and fits
 
@@ -105,21 +105,21 @@ class Gathering:
         return planes * math.prod(axis.outputs if self.forward else axis.inputs for axis in self.window)
 
     def _sweep(self, length: int, is_final: bool) -> Kernel:
-        """The kernel that pools so many elements, in the tiles that cover them at the least cost."""
-        marking = self.forward and self.marks is not None
-        widths = [1 << i for i in range(min(length, self._register * (4 if marking else 8)).bit_length())]
-        if self.forward and self.window.w.stride == 1:  # then most of a row is one run
-            length *= self.window.w.outputs
-        width = min(widths[::-1], key=lambda width: -(-length // width) * (width + 2 * self._register))
+        """The kernel that pools so many elements: in the widest tiles that fit, and perhaps a narrower last one."""
+        most = self._register * (4 if self.forward and self.marks is not None else 8)
+        width = 1 << min(length, most).bit_length() - 1
+        rest = length % width
+        narrow = max(1 << (rest - 1).bit_length(), self._register) % width if rest else 0
+        return rules.along(self._rule(width, is_final), width, self._rule(narrow or width, is_final), narrow)
+
+    def _rule(self, width: int, is_final: bool) -> Kernel:
         if not self.forward:
-            rule = rules.spread(width, self.is_max)
-        elif not self.is_max:
-            rule = rules.mean(width, from_dtype(self._number), is_final)
-        elif marking:
-            rule = rules.winner(width)
-        else:
-            rule = rules.maximum(width, -np.inf if self.dtype.kind == "f" else int(np.iinfo(self.dtype).min))
-        return rules.along(rule, width)
+            return rules.spread(width, self.is_max)
+        if not self.is_max:
+            return rules.mean(width, from_dtype(self._number), is_final)
+        if self.marks is not None:
+            return rules.winner(width)
+        return rules.maximum(width, -np.inf if self.dtype.kind == "f" else int(np.iinfo(self.dtype).min))
 
 
 @cache

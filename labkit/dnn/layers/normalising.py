@@ -31,7 +31,8 @@ from labkit.runtime.jit import Array, Kernel, Span, inlined, kernel
 from labkit.runtime.memory import SCRATCH, TEAM, Pointer, any_array, pointer, prefetch, recast
 from labkit.runtime.team import DYNAMIC, Team, share_out
 
-STRIP = 32  # tiles
+STRIP = 32  # tiles, at most
+BAND = 8192  # elements: a band and the next, of both x and dy, stay well within L2; x alone may have more
 
 
 class Operands(NamedTuple):
@@ -126,12 +127,11 @@ def _strip_adder(width: int, planar: bool, forward: bool) -> Kernel:
     return add
 
 
-def _summer(width: int, planar: bool, forward: bool) -> tuple[Kernel, int]:
-    """The kernel, and the pixels in a band."""
-    add, band = _strip_adder(width, planar, forward), STRIP * (width if planar else 1)
+def _summer(width: int, planar: bool, forward: bool) -> Kernel:
+    add = _strip_adder(width, planar, forward)
 
     @inlined
-    def add_up(on: Operands, share: int, span: Span) -> None:
+    def add_up(on: Operands, band: int, share: int, span: Span) -> None:
         _, blocks, pixels, block, channels = on.layout
         sums = on.sums + span[0] // share * 2 * pitch_of(channels)
         plane, top = divmod(span[0], -(-pixels // band))
@@ -145,7 +145,7 @@ def _summer(width: int, planar: bool, forward: bool) -> tuple[Kernel, int]:
             if top >= pixels:
                 plane, top, channel = plane + 1, 0, channel + block if channel + block < channels else 0
 
-    return add_up, band
+    return add_up
 
 
 def _applier(width: int, planar: bool, forward: bool) -> Kernel:
@@ -189,7 +189,8 @@ def _applier(width: int, planar: bool, forward: bool) -> Kernel:
 @cache
 def _compiled(strip_width: int, planar: bool, forward: bool) -> Kernel:
     width = strip_width if planar else 4 * LANES
-    (add_up, band), apply = _summer(strip_width, planar, forward), _applier(width, planar, forward)
+    most = BAND * (4 if forward else 1)
+    add_up, apply = _summer(strip_width, planar, forward), _applier(width, planar, forward)
 
     @kernel
     def run(
@@ -209,8 +210,9 @@ def _compiled(strip_width: int, planar: bool, forward: bool) -> Kernel:
         if not is_global or len(learnt):
             for i in range(2 * pitch * seats):
                 sums[i] = 0
+            band = STRIP * width if planar else min(max(most // block, STRIP // 4), STRIP)
             count = images * blocks * -(-pixels // band)
-            entry, record = native.bind(add_up, (on, -(-count // seats)))
+            entry, record = native.bind(add_up, (on, band, -(-count // seats)))
             share_out(team, DYNAMIC, count, -(-count // seats), entry, record)
             for i in range(2 * pitch, 2 * pitch * seats, 2 * pitch):
                 for j in range(2 * pitch):

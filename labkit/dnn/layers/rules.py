@@ -24,16 +24,21 @@ def _cell(box: Box, cell: int, word: int) -> int:
 
 
 @cache
-def along(rule: Kernel, width: int) -> Kernel:
-    """The rule for a run of at least `width` elements. Its last tile steps back, so that none is ragged."""
+def along(rule: Kernel, width: int, narrow_rule: Kernel, narrow: int) -> Kernel:
+    """The rule for a run of at least `width` elements.
+
+    The last tile steps back, so that none is ragged, and is a `narrow` one if there is such and that will do.
+    """
 
     @inlined
     def sweep(x: Pointer, y: Pointer, marks: Pointer, box: Box, at: int, to: int, length: int) -> None:
         done = 0
-        while done < length:
+        while done < length - narrow:
             done = min(done, length - width)
             rule(x, y, marks, box, at + done, to + done)
             done += width
+        if narrow and done < length:
+            narrow_rule(x, y, marks, box, at + length - narrow, to + length - narrow)
 
     return sweep
 
