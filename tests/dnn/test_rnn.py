@@ -124,6 +124,18 @@ def test_states_are_updated_in_place_or_through_a_view(state):
     assert_array_equal(states.array[..., 6:], arrays["src_iter"][..., 6:])
 
 
+def test_a_second_run_sees_new_values_and_new_buffers():
+    (op, arrays), engine = problem((2, 3, 2, 5, 5)), dnn.Engine("cpu")
+    primitive = dnn.connect(dnn.Stream(engine), dnn.PrimitiveDesc(op, engine), **arrays)
+    for name in "bias", "src_iter", "src_layer":
+        memory, arrays[name] = primitive.inputs[name], -arrays[name]
+        memory.attach(arrays[name]) if name == "src_iter" else np.copyto(memory.array, arrays[name])
+        primitive.execute()
+        assert_allclose(
+            primitive.outputs["dst_layer"].array, reference.rnn(op, **arrays)["dst_layer"], atol=1e-5
+        )
+
+
 def test_plain_formats_are_staged():
     op, arrays = problem((1, 3, 2, 7, 5))
     forms = {"src_layer": "ntc", "weights_layer": "ldgoi", "weights_iter": "ldigo"}

@@ -9,9 +9,29 @@ from typing import Any, ClassVar, Self, TypeAlias
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.checks import checked, one_of
 from labkit.dnn.core.desc import MemoryDesc
+from labkit.runtime.jit import Array
+from labkit.runtime.team import Team
 
 # run(team, scratch, **buffers): `scratch` is int64, and each argument is a flat array of its own type.
 Run: TypeAlias = Callable[..., None]
+
+
+class Bindable(ABC):
+    """A Run that cuts many views of its buffers, which a primitive need do only once."""
+
+    @abstractmethod
+    def bind(self, scratch: Array, **buffers: Array) -> Callable[[Team], None]:
+        """The run on these buffers. Only that may read or write them."""
+
+    def __call__(self, team: Team, scratch: Array, **buffers: Array) -> None:
+        self.bind(scratch, **buffers)(team)
+
+
+def bound(run: Run, scratch: Array, buffers: Mapping[str, Array]) -> Callable[[Team], None]:
+    """A Run with all of its arguments but the team."""
+    if isinstance(run, Bindable):
+        return run.bind(scratch, **buffers)
+    return lambda team: run(team, scratch, **buffers)
 
 
 class Unsupported(ValueError):

@@ -10,6 +10,7 @@ import numpy as np
 from labkit.dnn.core import verbose
 from labkit.dnn.core.checks import checked
 from labkit.dnn.core.memory import Memory
+from labkit.dnn.core.operation import bound
 from labkit.dnn.core.plan import PrimitiveDesc
 from labkit.runtime.jit import Array
 from labkit.runtime.memory import KEPT, scratch
@@ -40,6 +41,7 @@ class Primitive:
         self.inputs = {name: memory for name, (_, memory) in sources.items()}
         self.outputs = {name: checked(given[name], Memory, name) for name in plan.outputs if name in given}
         self.has_run = False
+        self._pad: Array | None = None  # the scratch that the run is bound to, along with the buffers
         for name, memory in (self.inputs | self.outputs).items():
             if memory.desc != plan.arguments[name]:
                 raise ValueError(f"{name} is {memory.desc}, but the plan takes {plan.arguments[name]}")
@@ -55,7 +57,9 @@ class Primitive:
             self._bind()
         plan, began = self.plan, time.perf_counter()
         pad = scratch(plan.scratch_bytes) if self._scratch is None else self._scratch
-        self._run(plan.engine.team(plan.flops, plan.traffic), pad, **self._buffers)
+        if pad is not self._pad:
+            self._call, self._pad = bound(self._run, pad, self._buffers), pad
+        self._call(plan.engine.team(plan.flops, plan.traffic))
         seconds, self.has_run = time.perf_counter() - began, True
         verbose.note("exec", plan, seconds)
         return seconds
@@ -73,6 +77,7 @@ class Primitive:
             if second in self.outputs and np.may_share_memory(buffers[first], buffers[second]):
                 self._check_overlap(first, second, memories[first], memories[second])
         self._buffers, self._bound = buffers, list(map(_BUFFER, self._owners))
+        self._pad = None
 
     def _check_overlap(self, first: str, second: str, one: Memory, other: Memory) -> None:
         plan = self.plan

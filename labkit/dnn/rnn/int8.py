@@ -5,9 +5,9 @@ before they are rounded to float32, and only a fraction of one is taken out thro
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numba import types
@@ -117,12 +117,10 @@ class Quantized(Forward):
             given[name], given[f"{name}_sums"] = Widened.arrays(self.descs[name], buffers[name])
         return given
 
-    def source(self, src_layer: Array, scratch: Array) -> Matrix:
+    def source(self, src_layer: Array, scratch: Array) -> tuple[Matrix, Callable[[], object]]:
         pairs = np.ndarray(self.widened, np.int32, scratch, super().scratch_bytes)
-        np.subtract(
-            flat(src_layer), np.int16(self.offset), out=pairs.view(np.int16)[:, : self.sizes.channels]
-        )
-        return pairs
+        codes = pairs.view(np.int16)[:, : self.sizes.channels]
+        return pairs, partial(np.subtract, flat(src_layer), np.int16(self.offset), out=codes)
 
     def operand(self, rows: Array) -> Matrix:
         return rows[:, PAIRED, : -(-self.sizes.hidden // 2)].view(np.int32)

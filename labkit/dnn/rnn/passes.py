@@ -5,7 +5,7 @@ steps: the input's projection, and the gradients of the input and the weights.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.core.operation import Bindable
 from labkit.dnn.rnn.cells import C, Cell, H
 from labkit.dnn.rnn.products import BLOCK, NR, WORD, multiplier
 from labkit.dnn.rnn.sweep import NOWHERE, sweeper
@@ -65,42 +66,60 @@ def flat(layer: Array) -> Matrix:
     return layer.reshape(-1, layer.shape[-1])
 
 
-class Forward(Pass):
+class Forward(Pass, Bindable):
     """Inference, on tapes in scratch memory; or training, on tapes in the workspace."""
 
-    def __call__(self, team: Team, scratch: Array, **buffers: Array) -> None:
-        given, sizes, tops = self.arrays(buffers), self.sizes, []
+    def bind(self, scratch: Array, **buffers: Array) -> Callable[[Team], None]:
+        given, sizes, layers, tops = self.arrays(buffers), self.sizes, [], []
         tapes = given["workspace"] if "workspace" in given else np.ndarray(self.spare, np.float32, scratch)
-        source, columns = self.source(given["src_layer"], scratch), sizes.hidden + -sizes.hidden % NR
+        source, load = self.source(given["src_layer"], scratch)
         for d in range(sizes.directions):
             x = source
             for layer in range(sizes.layers):
                 tape = self.tape(tapes, layer, d)
-                self.start(tape.initial, given["src_iter"][layer, d] if "src_iter" in given else None)
-                gates = tape.after[:, 1 : 1 + self.cell.gates, :columns].view(self.cell.form.word)
-                self.multiply(team, x, given["weights_layer"][layer, d], gates, False, sizes.batch)
-                constants, out = self.constants(given, layer, d), NOWHERE
-                if layer == sizes.layers - 1 and not self.merges:
-                    out = self.half(given["dst_layer"], d)[:: tape.way]
-                self.sweep(team, tape.steps, constants, given["weights_iter"][layer, d], sizes.hidden, out)
-                if "dst_iter" in given:
-                    self.finish(tape.final, given["dst_iter"][layer, d])
+                layers.append(self.layer(given, (layer, d), x, tape))
                 x = self.operand(tape.after)
             tops.append(tape)
-        if self.merges:
-            self.merge([top.outputs[..., : sizes.hidden] for top in tops], given["dst_layer"])
+
+        def run(team: Team) -> None:
+            load()
+            for run_layer in layers:
+                run_layer(team)
+            if self.merges:
+                self.merge([top.outputs[..., : sizes.hidden] for top in tops], given["dst_layer"])
+
+        return run
+
+    def layer(self, given: Mapping[str, Array], at: Span, x: Matrix, tape: Tape) -> Callable[[Team], None]:
+        """The run of one layer in one direction, from its input `x` on to its tape."""
+        sizes, (layer, d), out = self.sizes, at, NOWHERE
+        w, u = given["weights_layer"][at], given["weights_iter"][at]
+        initial, final = (given[name][at] if name in given else None for name in ("src_iter", "dst_iter"))
+        columns = sizes.hidden + -sizes.hidden % NR
+        gates = tape.after[:, 1 : 1 + self.cell.gates, :columns].view(self.cell.form.word)
+        if layer == sizes.layers - 1 and not self.merges:
+            out = self.half(given["dst_layer"], d)[:: tape.way]
+
+        def run(team: Team) -> None:
+            self.start(tape.initial, initial)
+            self.multiply(team, x, w, gates, False, sizes.batch)
+            self.sweep(team, tape.steps, self.constants(given, layer, d), u, sizes.hidden, out)
+            if final is not None:
+                self.finish(tape.final, final)
+
+        return run
 
     @property
     def merges(self) -> bool:
         """Whether dst_layer is more than a copy of the top layers' h, which the sweeps would write."""
         return self.direction == "bidirectional_sum"
 
-    def source(self, src_layer: Array, scratch: Array) -> Matrix:
-        """The first layer's input, as the left side of a product."""
-        return flat(src_layer)
+    def source(self, src_layer: Array, scratch: Array) -> tuple[Matrix, Callable[[], object]]:
+        """The first layer's input, as the left side of a product, and the call that fills it."""
+        return flat(src_layer), lambda: None
 
     def operand(self, rows: Array) -> Matrix:
-        """Likewise, a later layer's."""
+        """A later layer's input, likewise."""
         return rows[:, H, : self.sizes.hidden]
 
     def constants(self, given: Mapping[str, Array], layer: int, d: int) -> Matrix:

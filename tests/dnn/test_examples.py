@@ -1,4 +1,4 @@
-"""The notebooks on convolutional networks, run quickly in a copy of the lab. Their cells assert the results."""
+"""The example notebooks, run quickly in a copy of the lab. Their cells assert the results."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from labkit.cli import main
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
-@pytest.mark.parametrize("name", ["alexnet", "training", "int8_simplenet"])
+@pytest.mark.parametrize("name", ["alexnet", "training", "int8_simplenet", "gnmt", "rnn_training"])
 def test_a_notebook_runs(name, tmp_path, monkeypatch):
     shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
     monkeypatch.chdir(tmp_path)
