@@ -12,8 +12,9 @@ import numpy as np
 
 from labkit.dnn.conv import bands
 from labkit.dnn.conv.epilogue import Epilogue
-from labkit.dnn.conv.patches import Shape, convolver, widener
+from labkit.dnn.conv.patches import Shape, convolver
 from labkit.dnn.conv.problem import Weighted
+from labkit.dnn.conv.widening import widener
 from labkit.dnn.core import formats
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.desc import MemoryDesc
@@ -25,6 +26,7 @@ from labkit.tuned.gemm import MR, SLAB, VECTORS
 from labkit.tuned.packing import PAIRS, PLAIN, QUADS, Format
 
 BOX = 1024  # pixels, at most
+FEW = 256  # pixels, up to which the next slab of weights is fetched ahead
 
 
 class Direct:
@@ -78,8 +80,8 @@ class Direct:
         size = self.op.geometry.taps * self.words * width
         return np.stack([src, index * size, group * oc + first, np.minimum(width, oc - first)], axis=1)
 
-    def _layout(self, slabs: int) -> Array:
-        """All that the kernel knows of the problem: four counts, `Steps` for each axis, panels and bands."""
+    def _layout(self, slabs: int, ahead: int) -> Array:
+        """All that the kernel knows of the problem: five counts, `Steps` for each axis, panels and bands."""
         axes = [bands.Bands(np.array([[0, self.outputs[0], 0, 0, 1]]), 1, 1, 1, 1)]
         axes += map(bands.gathering if self.gathers else bands.scattering, self.window)
         steps: list[int] = []
@@ -99,20 +101,22 @@ class Direct:
             ]
             steps += [axis.reach * src, axis.tap_step * tap]
             tables.append(np.stack([output, count, taps, source * src, first * tap, output * dst], axis=1))
-        counts = self.words, len(self._panels), slabs, self.op.geometry.taps
+        counts = self.words, len(self._panels), slabs, self.op.geometry.taps, ahead
         return np.concatenate([counts, steps, self._panels, *tables], axis=None, dtype=np.int64)
 
     def _tasks(self, seats: int) -> tuple[Array, Matrix]:
         """The layout and the boxes with which so many threads share the work."""
         panels, pixels = len(self._panels), math.prod(self.outputs)
-        panel = 4 * self.op.geometry.taps * self.words * self.shape.width
-        slabs, boxes = -(-panels // max(1, SLAB // panel)), -(-pixels // BOX)
+        panel = self.op.geometry.taps * self.words * self.shape.width
+        fetches = pixels <= FEW and 4 * panel * panels > SLAB and self.shape.form.group == 1
+        slabs, boxes = -(-panels // max(1, SLAB // (1 + fetches) // (4 * panel))), -(-pixels // BOX)
         while seats > 1 and slabs * boxes % seats and slabs * boxes < 8 * seats:
             if slabs < panels and pixels // boxes < panels * self.shape.width // slabs:
                 slabs += 1
             else:
                 boxes += 1
-        return self._layout(slabs), bands.boxes(self.outputs, boxes)
+        ahead = fetches * seats * -(-panels // slabs) * panel  # to the slab that this seat is likely to take
+        return self._layout(slabs, ahead), bands.boxes(self.outputs, boxes)
 
     def prepare(self) -> Callable[..., None]:
         """`run(team, scratch, src, weights, dst, bias=None, boxes=None)`, whichever way the pass goes.

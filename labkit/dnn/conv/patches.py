@@ -9,6 +9,9 @@ and so use the same taps: any of them can share a tile, whichever row or image t
     L1         the inputs of a tile's pixels
     registers  a tile of pixels × output channels, from the first tap to the epilogue
 
+Tiles fetch the next tile's inputs. But where pixels are few, weights come from further away, and so they
+share out the fetching of the next slab.
+
 A depthwise panel is [kd, kh, kw, group], and each lane multiplies its own channel of src.
 """
 
@@ -63,6 +66,14 @@ class Band(NamedTuple):
     dst: int
 
 
+class Soon(NamedTuple):
+    """What a tile fetches for later ones: it starts `at` words from each of its own runs of src or weights."""
+
+    is_weights: bool
+    at: int
+    pace: int  # words for each word of the run
+
+
 @inlined
 def _steps(axes: Pointer, axis: int) -> Steps:
     a = axes + 7 * axis
@@ -102,12 +113,9 @@ def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Ker
 
     @inlined
     def convolve_tile(
-        a: View, b: Pointer, c: View, tail: View, runs: Any, panel: Pointer, soon: Span
+        a: View, b: Pointer, c: View, tail: View, runs: Any, panel: Pointer, soon: Soon
     ) -> None:
-        """The rows of `a` and `c` are pixels, and `across` leads to the next tile's.
-
-        `soon` is a place in `a` to fetch from, and how far that moves with each word.
-        """
+        """The rows of `a` and `c` are pixels, and `across` leads to the next tile's."""
         (taps, count, words), like, channel, cols = runs, recast(b, word), panel[2], panel[3]
         acc, row = tile.zeros(like, height, width), tile.zeros(like, 1, width)
         prefetch(acc, c.data, channel + c.across, c.down)
@@ -124,12 +132,13 @@ def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Ker
         else:
             for t in range(count):
                 src, first = a.data + taps[2 * t], b + taps[2 * t + 1] * group
+                near = recast(first, src) if soon.is_weights else src
                 for k in range(words):
                     if is_packed:  # this loop has no slot to spare for a prefetch
                         factors = tile.zeros(recast(b, factor), 1, run)
                         row = fused(row, tile.load(factors, first, k * step, 0))
                     else:
-                        prefetch(tile.zeros(b, 1, 1), src, soon[0] + k * soon[1], 0)
+                        prefetch(tile.zeros(b, 1, 1), near, soon.at + k * soon.pace, 0)
                         row = tile.load(row, first, k * step, 0)
                     acc = update(acc, src, k, a.down, row)
         finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), cols)
@@ -147,16 +156,17 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
     tall, short = (_tile_kernel(shape, rows, shape.vectors, finish) for rows in (height, SHORT))
     narrow = _tile_kernel(shape, height, max(shape.vectors // 2, 1), finish)
     half = 0 if shape.depthwise else shape.vectors // 2 * shape.form.lanes
-    has_narrow = half > 0
+    has_narrow, width = half > 0, shape.width
 
     @inlined
     def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, runs: Any) -> None:
         (src, weights, dst, tail), (sn, sd, sh, sw), (n, d, h, w) = operands, steps, patch
-        table, first, last = panels
+        table, first, last, ahead = panels
         reads, writes = room(tile.zeros(table, 1, height)), room(tile.zeros(table, 1, height))
         dst = dst + (n.dst + d.dst + h.dst + w.dst)
         pace = -(-height * sw.src // max(runs[2], 1))
         left, i, z, y, x, read, write = n.outputs * d.outputs * h.outputs * w.outputs, 0, 0, 0, 0, 0, 0
+        later = Soon(ahead > 0 and left > 2 * height, ahead, -(-width // -(-left // height)))
         while left:
             is_short = left <= SHORT or height < left <= 2 * SHORT
             rows = min(left, SHORT if is_short else height)
@@ -176,24 +186,25 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
                 panel = table + 4 * p
                 a, b = View(src + panel[0], reads, read - reads[0]), weights + panel[1] * group
                 c = View(dst, writes, write - writes[0])
-                soon = (read, pace) if p == first and left > rows else (0, 0)
+                soon = Soon(False, read, pace) if p == first and left > rows else Soon(False, 0, 0)
+                soon = later if later.is_weights else soon
                 if is_short:
                     short(a, b, c, tail, runs, panel, soon)
                 elif has_narrow and panel[3] <= half:
                     narrow(a, b, c, tail, runs, panel, soon)
                 else:
                     tall(a, b, c, tail, runs, panel, soon)
-            left -= rows
+            left, later = left - rows, Soon(later.is_weights, later.at + later.pace * runs[2], later.pace)
 
     @inlined
     def work(operands: Any, layout: Pointer, boxes: Pointer, tasks: Span) -> None:
-        words, count, slabs, axes = layout[0], layout[1], layout[2], layout + 4
+        words, count, slabs, axes = layout[0], layout[1], layout[2], layout + 5
         steps = sn, sd, sh, sw = _steps(axes, 0), _steps(axes, 1), _steps(axes, 2), _steps(axes, 3)
         table = axes + 4 * 7
         bands, taps = table + 4 * count, np.empty(2 * layout[3], np.int64)
         for task in range(*tasks):
             box, slab = boxes + task // slabs * 8, task % slabs
-            panels = table, count * slab // slabs, count * (slab + 1) // slabs
+            panels = table, count * slab // slabs, count * (slab + 1) // slabs, layout[4]
             n = _clipped(bands, sn.first, sn, box)
             for i in range(sd.first, sd.last):
                 d = _clipped(bands, i, sd, box + 2)
@@ -215,25 +226,3 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
 
     buffers = (any_array(dtype, 1) for dtype in (source, stored, target))
     return convolve.compile((TEAM, *buffers, any_array(real), any_array(np.int64, 1), any_array(np.int64)))
-
-
-@cache
-def widener(source: Any, target: Any) -> Kernel:
-    """`widen(team, src, dst, rows, cols, step)` copies the rows of a dense matrix to rows `step` apart."""
-
-    @inlined
-    def work(src: Pointer, dst: Pointer, cols: int, step: int, rows: Span) -> None:
-        piece, near_end = tile.zeros(dst, 1, 16), max(rows[0], rows[1] - 16 // cols - 1)
-        for i in range(rows[0], near_end):
-            for j in range(0, cols, 16):
-                tile.store(tile.load(piece, src, i * cols + j, 0), dst, i * step + j, 0)
-        for i in range(near_end, rows[1]):
-            for j in range(cols):
-                dst[i * step + j] = src[i * cols + j]
-
-    @kernel
-    def widen(team: Team, src: Array, dst: Array, rows: int, cols: int, step: int) -> None:
-        entry, record = native.bind(work, (pointer(src), pointer(dst), cols, step))
-        share_out(team, DYNAMIC, rows, -(-rows // len(team)), entry, record)
-
-    return widen.compile((TEAM, any_array(source, 1), any_array(target, 1), *[types.intp] * 3))
