@@ -6,7 +6,7 @@ from a blank row, and columns of padding are skipped. Bytes are multiplied as fl
 few taps.
 
     a task     a strip of rows, as high as the tile
-    L1         the columns of the strip that lie under the kernel
+    L1         a slab of channels: their weights, and the columns of the strip that lie under the kernel
     registers  a tile of rows × channels, and a column of taps
 """
 
@@ -75,7 +75,7 @@ def depthwise(op: Weighted, attr: Attr) -> Implementation | None:
 @cache
 def _convolver(strip: Strip, finish: Kernel, source: Any, target: Any, real: Any) -> Kernel:
     (height, kh, kw, stride), size = strip, source.itemsize
-    reach = (height - 1) * stride + kh
+    reach, slab = (height - 1) * stride + kh, 256 if kh * kw <= 9 else 64
 
     @inlined
     def work(operands: tuple[Pointer, int, Pointer, Pointer, View], sizes: Pointer, tasks: Span) -> None:
@@ -89,15 +89,16 @@ def _convolver(strip: Strip, finish: Kernel, source: Any, target: Any, real: Any
             for i in range(reach):
                 y = top * stride - ph + i
                 rows[i] = (n * ih + y) * iw * c if 0 <= y < ih else blank
-            for x in range(ow):
-                left, at = x * sw - pw, ((n * oh + top) * ow + x) * c
-                for j in range(0, c, WIDTH):
-                    acc = zero
-                    for k in range(kw):
-                        if 0 <= left + k < iw:
-                            column = tile.load(column, weights, j * kh * kw + k * WIDTH, kw * WIDTH)
-                            acc = slid(acc, column, src, (left + k) * c + j, rows, stride)
-                    finish(acc, tail, dst, at + j, ow * c, j, height, WIDTH)
+            for first in range(0, c, slab):
+                for x in range(ow):
+                    left, at = x * sw - pw, ((n * oh + top) * ow + x) * c
+                    for j in range(first, min(first + slab, c), WIDTH):
+                        acc, taps = zero, weights + j * kh * kw
+                        for k in range(kw):
+                            if 0 <= left + k < iw:
+                                column = tile.load(column, taps, k * WIDTH, kw * WIDTH)
+                                acc = slid(acc, column, src, (left + k) * c + j, rows, stride)
+                        finish(acc, tail, dst, at + j, ow * c, j, height, WIDTH)
 
     @kernel
     def convolve(
@@ -106,7 +107,8 @@ def _convolver(strip: Strip, finish: Kernel, source: Any, target: Any, real: Any
         apart = (np.intp(blank.ctypes.data) - np.intp(src.ctypes.data)) // size
         operands = pointer(src), apart, pointer(weights), pointer(dst), view(tail)
         entry, record = native.bind(work, (operands, pointer(sizes)))
-        share_out(team, DYNAMIC, sizes[0] * -(-sizes[3] // height), 1, entry, record)
+        strips = sizes[0] * -(-sizes[3] // height)  # neighbours share inputs, so each thread takes many
+        share_out(team, DYNAMIC, strips, -(-strips // (2 * len(team))), entry, record)
 
     buffers = (any_array(dtype, 1) for dtype in (source, source, np.float32, target))
     return convolve.compile((TEAM, *buffers, any_array(real), any_array(np.int64, 1)))

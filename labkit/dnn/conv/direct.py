@@ -26,6 +26,7 @@ from labkit.tuned.gemm import MR, SLAB, VECTORS
 from labkit.tuned.packing import PAIRS, PLAIN, QUADS, Format
 
 BOX = 1024  # pixels, at most
+SMALL = 200_000  # operations, which one thread ends before another could join in
 FEW = 256  # pixels, up to which the next slab of weights is fetched ahead
 
 
@@ -110,6 +111,7 @@ class Direct:
         panel = self.op.geometry.taps * self.words * self.shape.width
         fetches = pixels <= FEW and 4 * panel * panels > SLAB and self.shape.form.group == 1
         slabs, boxes = -(-panels // max(1, SLAB // (1 + fetches) // (4 * panel))), -(-pixels // BOX)
+        seats = seats if self.op.geometry.flops > SMALL else 1
         while seats > 1 and slabs * boxes % seats and slabs * boxes < 8 * seats:
             if slabs < panels and pixels // boxes < panels * self.shape.width // slabs:
                 slabs += 1

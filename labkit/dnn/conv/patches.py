@@ -1,8 +1,8 @@
 """Direct convolution as a matrix product whose left operand is never built.
 
 src and dst are channels-last. Weights lie in panels of a tile's width in output channels, each of which is
-[kd, kh, kw, input channel, output channel]. A patch is the pixels of a box that share a band along each axis,
-and so use the same taps: any of them can share a tile, whichever row or image they are in.
+[kd, kh, kw, input channel, output channel]. The pixels of a patch use the same taps, so any of them can share
+a tile, whichever row or image they are in.
 
     a task     a box of pixels and a slab of panels
     L2         the slab
@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import from_dtype, types
 
+from labkit.dnn.conv.walk import clipped, list_pixels, list_taps, steps_along
 from labkit.runtime import native, tile
 from labkit.runtime.algebra import fused
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
@@ -44,64 +45,12 @@ class Shape(NamedTuple):
         return self.vectors * self.form.lanes
 
 
-class Steps(NamedTuple):
-    """How to move along one axis, in words of src and weights and elements of dst."""
-
-    first: int  # its rows in the table of bands
-    last: int
-    spacing: int  # the outputs from one in a band to the next
-    src: int  # from one output in a band to the next
-    dst: int
-    tap_src: int  # from one tap to the next
-    tap_weights: int
-
-
-class Band(NamedTuple):
-    """So many outputs that use so many taps, and where the first of each lies."""
-
-    outputs: int
-    taps: int
-    src: int
-    weights: int
-    dst: int
-
-
 class Soon(NamedTuple):
     """What a tile fetches for later ones: it starts `at` words from each of its own runs of src or weights."""
 
     is_weights: bool
     at: int
     pace: int  # words for each word of the run
-
-
-@inlined
-def _steps(axes: Pointer, axis: int) -> Steps:
-    a = axes + 7 * axis
-    return Steps(a[0], a[1], a[2], a[3], a[4], a[5], a[6])
-
-
-@inlined
-def _clipped(bands: Pointer, index: int, steps: Steps, bounds: Pointer) -> Band:
-    """The part of a band from output bounds[0] up to bounds[1]."""
-    band, round_up = bands + 6 * index, steps.spacing - 1
-    start = max(bounds[0] - band[0] + round_up, 0) // steps.spacing
-    stop = min(max(bounds[1] - band[0] + round_up, 0) // steps.spacing, band[1])
-    return Band(stop - start, band[2], band[3] + start * steps.src, band[4], band[5] + start * steps.dst)
-
-
-@inlined
-def _list_taps(taps: Pointer, steps: Any, patch: Any, words: int) -> tuple[Pointer, int, int]:
-    """Write where each run of a patch's taps starts in src and weights. Return them, their count and length."""
-    (_, sd, sh, sw), (n, d, h, w), count = steps, patch, 0
-    across, length = (1, words * w.taps) if sw.tap_src == words else (w.taps, words)
-    src, weights = n.src + d.src + h.src + w.src, d.weights + h.weights + w.weights
-    for z in range(d.taps):
-        for y in range(h.taps):
-            for x in range(across):
-                taps[2 * count] = src + z * sd.tap_src + y * sh.tap_src + x * sw.tap_src
-                taps[2 * count + 1] = weights + z * sd.tap_weights + y * sh.tap_weights + x * sw.tap_weights
-                count += 1
-    return taps, count, length
 
 
 def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Kernel:
@@ -160,28 +109,18 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
 
     @inlined
     def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, runs: Any) -> None:
-        (src, weights, dst, tail), (sn, sd, sh, sw), (n, d, h, w) = operands, steps, patch
+        (src, weights, dst, tail), sw, (n, d, h, w) = operands, steps[3], patch
         table, first, last, ahead = panels
         reads, writes = room(tile.zeros(table, 1, height)), room(tile.zeros(table, 1, height))
         dst = dst + (n.dst + d.dst + h.dst + w.dst)
         pace = -(-height * sw.src // max(runs[2], 1))
-        left, i, z, y, x, read, write = n.outputs * d.outputs * h.outputs * w.outputs, 0, 0, 0, 0, 0, 0
+        left, cursor = n.outputs * d.outputs * h.outputs * w.outputs, (0, 0, 0, 0, 0, 0)
         later = Soon(ahead > 0 and left > 2 * height, ahead, -(-width // -(-left // height)))
         while left:
             is_short = left <= SHORT or height < left <= 2 * SHORT
             rows = min(left, SHORT if is_short else height)
-            for r in range(rows):
-                reads[r], writes[r] = read, write
-                x, read, write = x + 1, read + sw.src, write + sw.dst
-                if x == w.outputs:
-                    x, y = 0, y + 1
-                    if y == h.outputs:
-                        y, z = 0, z + 1
-                        if z == d.outputs:
-                            z, i = 0, i + 1
-                    read, write = i * sn.src + z * sd.src + y * sh.src, i * sn.dst + z * sd.dst + y * sh.dst
-            for r in range(rows, height):  # spare rows do the first pixel over again
-                reads[r], writes[r] = reads[0], writes[0]
+            cursor = list_pixels(reads, writes, rows, height, cursor, steps, patch)
+            read, write = cursor[4], cursor[5]
             for p in range(first, last):
                 panel = table + 4 * p
                 a, b = View(src + panel[0], reads, read - reads[0]), weights + panel[1] * group
@@ -199,21 +138,26 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
     @inlined
     def work(operands: Any, layout: Pointer, boxes: Pointer, tasks: Span) -> None:
         words, count, slabs, axes = layout[0], layout[1], layout[2], layout + 5
-        steps = sn, sd, sh, sw = _steps(axes, 0), _steps(axes, 1), _steps(axes, 2), _steps(axes, 3)
+        steps = sn, sd, sh, sw = (
+            steps_along(axes, 0),
+            steps_along(axes, 1),
+            steps_along(axes, 2),
+            steps_along(axes, 3),
+        )
         table = axes + 4 * 7
         bands, taps = table + 4 * count, np.empty(2 * layout[3], np.int64)
         for task in range(*tasks):
             box, slab = boxes + task // slabs * 8, task % slabs
             panels = table, count * slab // slabs, count * (slab + 1) // slabs, layout[4]
-            n = _clipped(bands, sn.first, sn, box)
+            n = clipped(bands, sn.first, sn, box)
             for i in range(sd.first, sd.last):
-                d = _clipped(bands, i, sd, box + 2)
+                d = clipped(bands, i, sd, box + 2)
                 for j in range(sh.first, sh.last if d.outputs > 0 else 0):
-                    h = _clipped(bands, j, sh, box + 4)
+                    h = clipped(bands, j, sh, box + 4)
                     for k in range(sw.first, sw.last if h.outputs > 0 else 0):
-                        w = _clipped(bands, k, sw, box + 6)
+                        w = clipped(bands, k, sw, box + 6)
                         if w.outputs > 0:
-                            runs = _list_taps(pointer(taps), steps, (n, d, h, w), words)
+                            runs = list_taps(pointer(taps), steps, (n, d, h, w), words)
                             convolve_patch(operands, steps, (n, d, h, w), panels, runs)
 
     @kernel
