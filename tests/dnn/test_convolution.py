@@ -1,5 +1,7 @@
 """Direct convolution, deconvolution and inner product in float32. Small integers make every result exact."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -8,7 +10,7 @@ from labkit import dnn
 from labkit.dnn.conv import streaming
 from tests.dnn import reference_conv as reference
 from tests.dnn.reference_conv import CHANNELS, random_problem, small_integers
-from tests.dnn.running import finite_difference, like, run
+from tests.dnn.running import finite_difference, like, memory_of, run
 
 
 def direct(x, w, bias=None, **settings):
@@ -147,6 +149,23 @@ def test_a_nan_reaches_only_the_outputs_that_use_it(weights):
     x[0, 23, 0, 7], x[1, 24, 4, 0] = np.nan, np.nan
     y = run(direct(x, w, padding=1), src=x, weights=w)["dst"]
     assert_array_equal(y, reference.convolution(x, w, padding=1))
+
+
+def test_threads_share_a_plan_but_not_a_bias():
+    x, w, bias = integers((1, 5, 40, 40), (18, 5, 2, 2), 18)
+    engine = dnn.Engine("cpu", 1)
+    plan, sums = dnn.PrimitiveDesc(direct(x, w, bias), engine), reference.convolution(x, w)
+
+    def check(shift):
+        arrays = {"src": x, "weights": w, "bias": bias + shift, "dst": None}
+        memories = {name: memory_of(plan.arguments[name], engine, a) for name, a in arrays.items()}
+        primitive = dnn.Primitive(plan, **memories)
+        for _ in range(200):
+            primitive.execute()
+            assert_array_equal(memories["dst"].to_numpy(), reference.biased(sums, bias + shift))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(check, range(3)))
 
 
 def test_plain_formats_are_staged():

@@ -129,6 +129,7 @@ class Direct:
         source = self.source.numpy_dtype if form.group == 1 else np.dtype(form.word)
         types = source, self.weights.numpy_dtype, self.target.numpy_dtype, epilogue.dtype
         convolve, words = convolver(self.shape, epilogue.finish, *types), self._words()
+        is_packed = form.group > 1
 
         def run(
             team: Team,
@@ -140,16 +141,16 @@ class Direct:
             boxes: Matrix | None = None,
         ) -> None:
             layout, whole = tasks(len(team))
-            src = words(team, scratch, src)
+            src = words(team, scratch, src) if is_packed else src
             convolve(team, src, weights, dst, epilogue.tail(bias), layout, whole if boxes is None else boxes)
 
         return run
 
     def _words(self) -> Callable[[Team, Array, Array], Array]:
-        """The function that gives src as the kernel reads it. What fills up a last word meets zero weights."""
+        """The function that gives src's bytes as words. What fills up a last word meets zero weights."""
         group = self.shape.form.group
         if not self.widens:
-            return lambda team, scratch, src: src.view(np.int32) if group > 1 else src
+            return lambda team, scratch, src: src.view(np.int32)
         factor = np.dtype(np.int16 if group == 2 else np.uint8)
         widen = widener(self.source.numpy_dtype, factor)
         cols, step = self.ic, self.words * group

@@ -6,6 +6,7 @@ tail, so that a kernel is compiled for each type of dst and not for each Attr.
 """
 
 import math
+import threading
 from functools import cache
 from typing import Any
 
@@ -30,7 +31,7 @@ class Epilogue:
     """The epilogue of a forward pass, or the plain store of a backward one.
 
     A kernel calls `finish(sums, view(tail), dst, at, step, channel, rows, cols)`, which is `tile.store_part`
-    for float32 or int32 sums whose first column is `channel`. `tail(bias)` is made anew for each run.
+    for float32 or int32 sums whose first column is `channel`. `tail(bias)` is asked for in each run.
     """
 
     def __init__(self, op: Weighted, attr: Attr) -> None:
@@ -38,29 +39,35 @@ class Epilogue:
             raise Unsupported(f"{op.kind} takes a mask of 0, or 2 for each output channel, not {attr.mask}")
         dst = op.dst if op.is_forward else op.src
         self.updates = ("dst",) if attr.sums else ()
-        self._channels, self._attr = dst.shape[1], attr
+        self._channels = dst.shape[1]
         self._scales = attr.scales_for(dst.shape).ravel()
         is_exact = dst.dtype == "s32" and not attr.used & {"scales", "post_ops"}
         self.dtype = np.dtype(np.float64 if is_exact else np.float32)  # the tail's; float64 holds any int32
         self._settings = _settings(attr)
+        self._settings[HAS_BIAS] = op.is_forward and op.bias is not None
         self._variant = is_exact, bool(self._settings[STEPS])
-        self._template: Matrix | None = None
+        self._own = _Own()
 
     @property
     def finish(self) -> Kernel:
         return _finisher(*self._variant)
 
     def tail(self, bias: Array | None) -> Matrix:
-        if self._template is None:
-            template = np.zeros((3, self._channels + MARGIN), self.dtype)
-            template[SETTINGS, : len(self._settings)] = self._settings
-            template[SCALES, : self._channels] = self._scales
-            self._template = template
-        if bias is None:
-            return self._template
-        tail = self._template.copy()
-        tail[SETTINGS, HAS_BIAS], tail[BIAS, : self._channels] = 1, bias[: self._channels]
-        return tail
+        own, channels = self._own, self._channels
+        if own.tail is None:
+            own.tail = np.zeros((3, channels + MARGIN), self.dtype)
+            own.tail[SETTINGS, : len(self._settings)] = self._settings
+            own.tail[SCALES, :channels], own.bias = self._scales, own.tail[BIAS, :channels]
+        if bias is not None:
+            own.bias[...] = bias if len(bias) == channels else bias[:channels]
+        return own.tail
+
+
+class _Own(threading.local):
+    """A tail for each Python thread, since several may run one plan at once, each with its own bias."""
+
+    tail: Any = None
+    bias: Any = None
 
 
 def _settings(attr: Attr) -> list[float]:
