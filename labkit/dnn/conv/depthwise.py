@@ -24,7 +24,7 @@ from labkit.dnn.core.window import Axis
 from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.lanes import slid
-from labkit.runtime.memory import TEAM, Pointer, View, aligned_copy, any_array, pointer, room, view
+from labkit.runtime.memory import TEAM, Pointer, View, aligned_copy, any_array, pointer, prefetch, room, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
 
 WIDTH = min(16, cpu.SIMD.width // 2)  # channels in a tile
@@ -53,7 +53,11 @@ def depthwise(op: Weighted, attr: Attr) -> Implementation | None:
     if not (is_plain and is_small and d == Axis() and h.outputs >= strip.height and c % WIDTH == 0):
         return None
     epilogue, packed = Epilogue(op, attr), op.weights.as_(f"Goi{formats.spatial(op.src.ndim - 2)}{WIDTH}g")
-    sizes = np.array([batch, c, h.inputs, h.outputs, h.left, w.inputs, w.outputs, w.left, w.stride], np.int64)
+    is_distant = (
+        sum(desc.size * desc.numpy_dtype.itemsize for desc in (op.src, op.dst)) > cpu.caches()[-1].size
+    )
+    axes = h.inputs, h.outputs, h.left, w.inputs, w.outputs, w.left, w.stride
+    sizes = np.array([batch, c, *axes, is_distant], np.int64)
 
     def prepare() -> Run:
         convolve = _convolver(strip, epilogue.finish, op.src.numpy_dtype, op.dst.numpy_dtype, epilogue.dtype)
@@ -81,7 +85,7 @@ def _convolver(strip: Strip, finish: Kernel, source: Any, target: Any, real: Any
     def work(operands: tuple[Pointer, int, Pointer, Pointer, View], sizes: Pointer, tasks: Span) -> None:
         src, blank, weights, dst, tail = operands
         c, ih, oh, ph = sizes[1], sizes[2], sizes[3], sizes[4]
-        iw, ow, pw, sw = sizes[5], sizes[6], sizes[7], sizes[8]
+        iw, ow, pw, sw, is_distant = sizes[5], sizes[6], sizes[7], sizes[8], sizes[9]
         zero, column = tile.zeros(weights, height, WIDTH), tile.zeros(weights, kh, WIDTH)
         rows, strips = room(tile.zeros(sizes, 1, reach)), -(-oh // height)
         for task in range(*tasks):
@@ -89,10 +93,17 @@ def _convolver(strip: Strip, finish: Kernel, source: Any, target: Any, real: Any
             for i in range(reach):
                 y = top * stride - ph + i
                 rows[i] = (n * ih + y) * iw * c if 0 <= y < ih else blank
+            read, write = (n * ih + top * stride - ph + reach) * iw * c, (n * oh + top + height) * ow * c
             for first in range(0, c, slab):
                 for x in range(ow):
                     left, at = x * sw - pw, ((n * oh + top) * ow + x) * c
                     for j in range(first, min(first + slab, c), WIDTH):
+                        if is_distant:  # each tile fetches as much of the next strip as it uses of this one
+                            prefetch(zero, dst, write, WIDTH)
+                            write += height * WIDTH
+                            for _ in range(stride * sw):
+                                prefetch(zero, src, read, WIDTH)
+                                read += height * WIDTH
                         acc, taps = zero, weights + j * kh * kw
                         for k in range(kw):
                             if 0 <= left + k < iw:
