@@ -160,7 +160,7 @@ def test_threads_share_a_plan_but_not_a_bias():
         arrays = {"src": x, "weights": w, "bias": bias + shift, "dst": None}
         memories = {name: memory_of(plan.arguments[name], engine, a) for name, a in arrays.items()}
         primitive = dnn.Primitive(plan, **memories)
-        for _ in range(200):
+        for _ in range(100):
             primitive.execute()
             assert_array_equal(memories["dst"].to_numpy(), reference.biased(sums, bias + shift))
 

@@ -62,6 +62,17 @@ def test_int8_is_exact_on_drawn_windows(channels, source):
         assert_array_equal(run(op, threads=1 + seed // 4, src=y, weights=w)["dst"], expected)
 
 
+@pytest.mark.parametrize("source", BYTES)
+@pytest.mark.parametrize("kernel", [2, 3, 7])
+def test_a_first_layer_takes_rows_in_pairs(source, kernel):
+    rng = np.random.default_rng(kernel)
+    x, w = small_integers(rng, (2, 3, 12, 23), source), small_integers(rng, (37, 3, kernel, kernel), np.int8)
+    for stride, padding in (1, 0), (2, 3), (3, [(8, -1), (0, 2)]):
+        op = dnn.Convolution(like(x), like(w), stride=stride, padding=padding, algorithm="direct")
+        y = run(op, threads=3, src=x, weights=w)["dst"]
+        assert_array_equal(y, reference.convolution(x, w, None, stride, padding))
+
+
 @pytest.mark.parametrize("kind", SHAPES)
 @pytest.mark.parametrize("weight", [127, -128])
 @pytest.mark.parametrize("pixel", [np.uint8(255), np.int8(-128)])

@@ -14,7 +14,7 @@ from labkit.dnn.conv import bands
 from labkit.dnn.conv.epilogue import Epilogue
 from labkit.dnn.conv.patches import Shape, convolver
 from labkit.dnn.conv.problem import Weighted
-from labkit.dnn.conv.widening import widener
+from labkit.dnn.conv.widening import row_pairer, widener
 from labkit.dnn.core import formats
 from labkit.dnn.core.attr import Attr
 from labkit.dnn.core.desc import MemoryDesc
@@ -43,10 +43,18 @@ class Direct:
         inputs, outputs = ((batch, *(axis[i] for axis in self.window)) for i in (0, 1))
         self.inputs, self.outputs = (inputs, outputs) if self.gathers else (outputs, inputs)
         self.shape = self._shape()
-        self.words = -(-self.ic // self.shape.form.group)  # in a group's channels
-        self.weights = op.weights.as_(self._format())
-        group = self.shape.form.group
+        group, h = self.shape.form.group, self.window.h
+        self.words = -(-self.ic // group)  # in a group's channels
         self.widens = group == 2 or self.ic % group > 0
+        # An odd channel would waste half of its word, which a first layer can ill afford.
+        is_odd = group == 2 and self.ic % 2 == 1 and self.gathers and h.dilation == 1
+        self.pairs_rows = is_odd and -(-h.kernel // 2) * self.ic <= h.kernel * self.words and h.kernel > 1
+        if self.pairs_rows:
+            h = h._replace(inputs=h.inputs + 1, kernel=-(-h.kernel // 2), dilation=2, left=h.left - 1)
+            self.window, self.words = self.window._replace(h=h), self.ic
+            self.inputs = batch, *(axis.inputs for axis in self.window)
+        self.taps = math.prod(axis.kernel for axis in self.window)
+        self.weights = op.weights.as_(self._format())
         self.scratch_bytes = 4 * math.prod(self.inputs) * self.groups * self.words * self.widens
 
     def _shape(self) -> Shape:
@@ -57,6 +65,8 @@ class Direct:
             Format(np.float32) if not op.is_int8 else QUADS if HAS_QUADS and op.src.dtype == "u8" else PAIRS
         )
         needed = -(-self.oc // form.lanes)
+        if needed == 3 and VECTORS == 2 and not op.is_int8:  # one panel, where two would leave lanes idle
+            return Shape(form, 4, 3, False)
         vectors = min(needed, VECTORS)
         return Shape(form, 8 if vectors == 1 else MR, vectors, False)
 
@@ -67,6 +77,8 @@ class Direct:
         g = "g" * self.op.is_grouped
         if not self.op.is_forward:
             return f"{g}I{image}o{width}i"
+        if self.pairs_rows:
+            return f"{g}O{image.replace('h', 'H')}i{width}o2h"
         return f"{g}O{image}i{width}o" if group == 1 else f"{g}O{image}I{width}o{group}i"
 
     @cached_property
@@ -78,7 +90,7 @@ class Direct:
         group, first = np.divmod(index, -(-oc // width))
         first *= width
         src = first if self.shape.depthwise else group * self.words
-        size = self.op.geometry.taps * self.words * width
+        size = self.taps * self.words * width
         return np.stack([src, index * size, group * oc + first, np.minimum(width, oc - first)], axis=1)
 
     def _layout(self, slabs: int, ahead: int) -> Array:
@@ -102,13 +114,13 @@ class Direct:
             ]
             steps += [axis.reach * src, axis.tap_step * tap]
             tables.append(np.stack([output, count, taps, source * src, first * tap, output * dst], axis=1))
-        counts = self.words, len(self._panels), slabs, self.op.geometry.taps, ahead
+        counts = self.words, len(self._panels), slabs, self.taps, ahead
         return np.concatenate([counts, steps, self._panels, *tables], axis=None, dtype=np.int64)
 
     def _tasks(self, seats: int) -> tuple[Array, Matrix]:
         """The layout and the boxes with which so many threads share the work."""
         panels, pixels = len(self._panels), math.prod(self.outputs)
-        panel = self.op.geometry.taps * self.words * self.shape.width
+        panel = self.taps * self.words * self.shape.width
         fetches = pixels <= FEW and 4 * panel * panels > SLAB and self.shape.form.group == 1
         slabs, boxes = -(-panels // max(1, SLAB // (1 + fetches) // (4 * panel))), -(-pixels // BOX)
         seats = seats if self.op.geometry.flops > SMALL else 1
@@ -151,15 +163,18 @@ class Direct:
         group = self.shape.form.group
         if not self.widens:
             return lambda team, scratch, src: src.view(np.int32)
-        factor = np.dtype(np.int16 if group == 2 else np.uint8)
-        widen = widener(self.source.numpy_dtype, factor)
-        cols, step = self.ic, self.words * group
-        if cols == step:
-            cols = step = self.inputs[-1] * self.groups * self.ic
-        rows = self.source.size // cols
+        line = self.inputs[-1] * self.groups * self.ic
+        if self.pairs_rows:
+            factor, copy = np.dtype(np.int32), row_pairer(self.source.numpy_dtype)
+            sizes = math.prod(self.inputs[:3]), self.inputs[2], line
+        else:
+            factor = np.dtype(np.int16 if group == 2 else np.uint8)
+            copy = widener(self.source.numpy_dtype, factor)
+            cols, step = (self.ic, self.words * group) if self.ic % group else (line, line)
+            sizes = self.source.size // cols, cols, step
 
         def words(team: Team, scratch: Array, src: Array) -> Array:
-            widen(team, src, scratch.view(factor), rows, cols, step)
+            copy(team, src, scratch.view(factor), *sizes)
             return scratch.view(np.int32)
 
         return words

@@ -45,14 +45,6 @@ class Shape(NamedTuple):
         return self.vectors * self.form.lanes
 
 
-class Soon(NamedTuple):
-    """What a tile fetches for later ones: it starts `at` words from each of its own runs of src or weights."""
-
-    is_weights: bool
-    at: int
-    pace: int  # words for each word of the run
-
-
 def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Kernel:
     """The kernel for a tile of `height` pixels, and the first `vectors` of a panel's width."""
     update, group, depthwise = shape.form.update, shape.form.group, shape.depthwise
@@ -62,9 +54,12 @@ def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Ker
 
     @inlined
     def convolve_tile(
-        a: View, b: Pointer, c: View, tail: View, runs: Any, panel: Pointer, soon: Soon
+        a: View, b: Pointer, c: View, tail: View, runs: Any, panel: Pointer, soon: View
     ) -> None:
-        """The rows of `a` and `c` are pixels, and `across` leads to the next tile's."""
+        """The rows of `a` and `c` are pixels, and `across` leads to the next tile's.
+
+        Each step of the product fetches one more row of `soon`.
+        """
         (taps, count, words), like, channel, cols = runs, recast(b, word), panel[2], panel[3]
         acc, row = tile.zeros(like, height, width), tile.zeros(like, 1, width)
         prefetch(acc, c.data, channel + c.across, c.down)
@@ -79,15 +74,16 @@ def _tile_kernel(shape: Shape, height: int, vectors: int, finish: Kernel) -> Ker
                 weights = tile.load(acc, b, taps[2 * t + 1], 0)
                 acc = acc + tile.load_part(acc, a.data, taps[2 * t], a.down, height, cols) * weights
         else:
+            near = soon.data
             for t in range(count):
                 src, first = a.data + taps[2 * t], b + taps[2 * t + 1] * group
-                near = recast(first, src) if soon.is_weights else src
                 for k in range(words):
                     if is_packed:  # this loop has no slot to spare for a prefetch
                         factors = tile.zeros(recast(b, factor), 1, run)
                         row = fused(row, tile.load(factors, first, k * step, 0))
                     else:
-                        prefetch(tile.zeros(b, 1, 1), near, soon.at + k * soon.pace, 0)
+                        prefetch(tile.zeros(b, 1, 1), near, 0, 0)
+                        near = near + soon.down
                         row = tile.load(row, first, k * step, 0)
                     acc = update(acc, src, k, a.down, row)
         finish(acc, tail, c.data, channel, c.down, channel, np.intp(height), cols)
@@ -104,8 +100,8 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
     height, group = shape.rows, shape.form.group
     tall, short = (_tile_kernel(shape, rows, shape.vectors, finish) for rows in (height, SHORT))
     narrow = _tile_kernel(shape, height, max(shape.vectors // 2, 1), finish)
-    half = 0 if shape.depthwise else shape.vectors // 2 * shape.form.lanes
-    has_narrow, width = half > 0, shape.width
+    has_short, has_narrow = height > SHORT, shape.vectors % 2 == 0 and not shape.depthwise
+    width = shape.width
 
     @inlined
     def convolve_patch(operands: Any, steps: Any, patch: Any, panels: Any, runs: Any) -> None:
@@ -113,27 +109,32 @@ def convolver(shape: Shape, finish: Kernel, source: Any, stored: Any, target: An
         table, first, last, ahead = panels
         reads, writes = room(tile.zeros(table, 1, height)), room(tile.zeros(table, 1, height))
         dst = dst + (n.dst + d.dst + h.dst + w.dst)
-        pace = -(-height * sw.src // max(runs[2], 1))
         left, cursor = n.outputs * d.outputs * h.outputs * w.outputs, (0, 0, 0, 0, 0, 0)
-        later = Soon(ahead > 0 and left > 2 * height, ahead, -(-width // -(-left // height)))
+        taps, count, words = runs
+        newest, fetches_weights = taps[2 * count - 2] if count else 0, ahead > 0 and left > 2 * height
+        if fetches_weights:  # the pace is in bytes for each step of a product
+            pace = -(-4 * width // -(-left // height))
+        else:
+            pace = -(-4 * height * sw.src // max(count * words * (last - first), 1))
+        soon = recast(weights + (table[4 * first + 1] + ahead), types.int8)
         while left:
-            is_short = left <= SHORT or height < left <= 2 * SHORT
+            is_short = has_short and (left <= SHORT or height < left <= 2 * SHORT)
             rows = min(left, SHORT if is_short else height)
-            cursor = list_pixels(reads, writes, rows, height, cursor, steps, patch)
+            cursor, left = list_pixels(reads, writes, rows, height, cursor, steps, patch), left - rows
             read, write = cursor[4], cursor[5]
+            if not fetches_weights:
+                soon, pace = recast(src + (newest + read * (left > 0)), types.int8), pace * (left > 0)
+            c = View(dst, writes, write - writes[0])
             for p in range(first, last):
                 panel = table + 4 * p
                 a, b = View(src + panel[0], reads, read - reads[0]), weights + panel[1] * group
-                c = View(dst, writes, write - writes[0])
-                soon = Soon(False, read, pace) if p == first and left > rows else Soon(False, 0, 0)
-                soon = later if later.is_weights else soon
                 if is_short:
-                    short(a, b, c, tail, runs, panel, soon)
-                elif has_narrow and panel[3] <= half:
-                    narrow(a, b, c, tail, runs, panel, soon)
+                    short(a, b, c, tail, runs, panel, View(soon, pace, 0))
+                elif has_narrow and 2 * panel[3] <= width:
+                    narrow(a, b, c, tail, runs, panel, View(soon, pace, 0))
                 else:
-                    tall(a, b, c, tail, runs, panel, soon)
-            left, later = left - rows, Soon(later.is_weights, later.at + later.pace * runs[2], later.pace)
+                    tall(a, b, c, tail, runs, panel, View(soon, pace, 0))
+                soon = soon + pace * count * words
 
     @inlined
     def work(operands: Any, layout: Pointer, boxes: Pointer, tasks: Span) -> None:
