@@ -40,7 +40,7 @@ def winograd(op: Weighted, threads: int, attr: Attr, insist: bool) -> Implementa
     is_gradient = op.prop == "backward_weights"
     options = _gradient_options if is_gradient else _forward_options
     time, shape, tasks = min(option for shape in _shapes(op) for option in options(op, threads, shape))
-    if not (insist or _has_planes(op) or time + OVERHEAD < _direct_time(op) / threads):
+    if not (insist or _has_planes(op) or time + OVERHEAD < _direct_time(op, threads)):
         return None
     return gradient(op, threads, shape, *tasks) if is_gradient else forward(op, threads, attr, shape, *tasks)
 
@@ -84,12 +84,12 @@ def _divisors(number: int) -> list[int]:
     return [count for count in range(1, number + 1) if number % count == 0]
 
 
-def _direct_time(op: Weighted) -> float:
+def _direct_time(op: Weighted, threads: int) -> float:
     """Its ragged tiles at the image's edges count as one more row and column of outputs."""
     (groups, words, oc), (batch, *_, window) = _sizes(op), op.geometry
     ragged = op.prop != "backward_weights"
     pairs = batch * math.prod((axis.outputs + ragged) * axis.kernel for axis in window[1:])
-    products = pairs * groups * words * -(-oc // LANES)
+    products = max(pairs, op.geometry.taps * _fetch(threads)) * groups * words * -(-oc // LANES) / threads
     return products / 2 if HAS_QUADS and op.src.dtype == "u8" else products
 
 
@@ -102,17 +102,22 @@ def _forward_options(op: Weighted, threads: int, shape: Span) -> Iterator[Option
     panels, is_staged = groups * -(-oc // NR), not op.weights.is_any and not _has_planes(op)
     registers = math.prod(shape) * words * panels * NR // LANES  # of weights
     nbytes, (*_, near, far) = 4 * LANES * registers, cpu.caches()
-    first = FETCH * max(1, threads / 4)
-    again = first if nbytes > far.size // 2 else FETCH / 3
+    again = _fetch(threads) if nbytes > far.size // 2 else FETCH / 3
     tallest = BLOCK if nbytes > 4 * near.size else BLOCK // 2
+    transform = TRANSFORM + (9 in shape)  # a column of nine and its constants outgrow the registers
     for slabs in (count for count in _divisors(threads) if count <= panels):
         rounds = -(-tiles // (tallest * threads // slabs))
         block, width = -(-tiles // (rounds * threads // slabs)), -(-panels // slabs) * NR
-        rows = _overlap(block, first) + (rounds - 1) * _overlap(block, again)
-        time = rows * (words + 3 * -(-words // terms(shape, words))) * width
-        time += TRANSFORM * rounds * block * (groups * max(words, NR) + width)
+        rows = _overlap(block, _fetch(slabs)) + (rounds - 1) * _overlap(block, again)
+        time = rows * (words + 4 * -(-words // terms(shape, words))) * width
+        time += transform * rounds * block * (groups * max(words, NR) + width)
         derive = is_staged * DERIVE * registers / threads
         yield time * math.prod(shape) / LANES + derive, shape, (block, slabs)
+
+
+def _fetch(streams: int) -> float:
+    """The time to fetch a register from a memory that can keep up with four threads."""
+    return FETCH * max(1, streams / 4)
 
 
 def _overlap(rows: int, fetch: float) -> float:

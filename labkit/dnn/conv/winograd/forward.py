@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     tiles: int
     block: int  # tiles in a task
     slabs: int
-    kc: int
+    kc: int  # terms summed in registers
     strides: tuple[int, int, int]  # between tiles, between a tile's planes, and between those of weights
     places: tuple[int, int, int]  # of the planes of weights; in scratch, of the first seat and between seats
     far: int  # the bytes of dst for each tile, if they are worth fetching ahead, and else 0
@@ -101,7 +101,7 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
         (src, u, dst, tail), (ic, oc), (row, plane, _) = arrays, plan.channels, plan.strides
         m, v, down, panels = stage + STAGE, stage + (STAGE + plane), plan.shape[1] * plane, -(-oc // NR)
         start, stop = panels * slab // plan.slabs, panels * (slab + 1) // plan.slabs
-        count = min(plan.block, plan.tiles - first)
+        count, span = min(plan.block, plan.tiles - first), (start * NR, min(stop * NR, oc))
         for t in range(count):
             planes = View(recast(v + t * row, factor), down * group, plane * group)
             place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
@@ -112,10 +112,7 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
         multiply_block(v, u, count, (start, stop), later, plan)
         for t in range(count):
             if not wild[first + t]:
-                place, span = (
-                    locate(dst, oc, plan.writes[0], plan.writes[1], first + t),
-                    (start * NR, min(stop * NR, oc)),
-                )
+                place = locate(dst, oc, plan.writes[0], plan.writes[1], first + t)
                 write_tile(View(m + t * row, down, plane), place, span, tail, stage, plan)
 
     @inlined
@@ -164,13 +161,11 @@ def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     derived = weights.derived_at * weights.numpy_dtype.itemsize // 4
     places = derived + WORDS, odd_lines(tiles // 4 + 1), WORDS + STAGE + block * row
     groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
-    strides, nbytes = (
-        (row, plane, plane_words(weights)),
-        direct.target.size * direct.target.numpy_dtype.itemsize,
-    )
+    nbytes = direct.target.size * direct.target.numpy_dtype.itemsize
     scale = math.prod(matrices(span, taps, op.is_int8).scale for span in shape)
     far, inverse = nbytes // tiles * (nbytes > FAR), pow(scale // 4 or 1, -1, 2**32)
     tasks = tiles, block, slabs, stages.terms(shape, groups[0])
+    strides = row, plane, plane_words(weights)
     return Plan(shape, reads, writes, (ic, oc), groups, *tasks, strides, places, far, inverse)
 
 
@@ -196,11 +191,8 @@ def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, sla
 
         def run(team: Team, scratch: Array, src: Array, weights: Array, dst: Array, bias: Any = None) -> None:
             if convolve(team, scratch, src, weights, dst, epilogue.tail(bias), plan):
-                (reorder, redo), boxes, copy = (
-                    fallback(),
-                    _wild_boxes(plan, scratch),
-                    scratch.view(np.float32),
-                )
+                reorder, redo = fallback()
+                boxes, copy = _wild_boxes(plan, scratch), scratch.view(np.float32)
                 reorder(team, weights, copy)
                 redo(team, scratch[spare:], src, copy, dst, bias, boxes)
 
@@ -211,8 +203,7 @@ def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, sla
         )
 
     ordinary = weights.as_(weights.format)
-    size = max(
-        4 * (plan.places[1] + threads * plan.places[2]), 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
-    )
+    to_redo = 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
+    size = max(4 * (plan.places[1] + threads * plan.places[2]), to_redo)
     name = label(shape, weights.shape[-1])
     return Implementation(name, *op.natives(weights), prepare, op.geometry.flops, size, epilogue.updates)

@@ -111,11 +111,8 @@ def gradient(
 ) -> Implementation:
     """A backward_weights pass, on tiles that span `shape`."""
     (_, groups, ic, oc, _), taps, size = op.geometry, op.weights.shape[-1], op.weights.size
-    direct, bias, (src, dst) = (
-        backward_weights(op, threads),
-        bias_gradient(op.dst, threads),
-        cuts(op, shape),
-    )
+    direct, bias = backward_weights(op, threads), bias_gradient(op.dst, threads)
+    src, dst = cuts(op, shape)
     x_row, row = odd_lines(mc), odd_lines(nc)
     plane = odd_lines((mc + block) * row + block * x_row)
     places = WORDS + odd_lines(parts * size * (parts > 1)), STAGE + math.prod(shape) * plane

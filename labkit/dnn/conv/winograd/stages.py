@@ -55,7 +55,7 @@ def _sweeper(*factors: Any) -> Kernel:
 
     @inlined
     def sweep(source: View, target: View, columns: int, count: int) -> Any:
-        """Transform each column. Return the sums of their squares, which cost nothing if they go unused."""
+        """Transform each column. Return the sums of their squares, which are compiled away if unused."""
         like, squares = lanes.registers(source.data, height, 1), lanes.registers(source.data, 1, 1)
         for j in range(columns):
             for c in range(0, count, lanes.count(like)):
@@ -77,6 +77,7 @@ def _transformer(name: str, taps: int, exact: bool, transposed: bool) -> tuple[K
         sides[span] = halves.shape[1]
     sweep4, sweep5, sweep6, sweep7, sweep8, sweep9 = (sweeps[span if span in known else 6] for span in POINTS)
     planes = view_of(types.float32 if not exact else types.int32 if transposed else types.int16)
+    checks = not (exact or transposed)
 
     @inlined
     def sweep(span: int, source: View, target: View, columns: int, count: int) -> Any:
@@ -101,7 +102,7 @@ def _transformer(name: str, taps: int, exact: bool, transposed: bool) -> tuple[K
         squares = sweep(shape[0], corner(source, 0, left), corner(stage, 0, left), right - left, count)
         turned = View(stage.data, stage.across, stage.down), View(target.data, target.across, target.down)
         sweep(shape[1], turned[0], turned[1], rows, count)
-        return exact or transposed or lanes.total(squares) < TAME
+        return not checks or lanes.total(squares) < TAME
 
     return transform, tuple(sides)
 
