@@ -65,7 +65,11 @@ def forward(
     x = arrays["src"]
     y = theirs(torch.from_numpy(x).double()).numpy()
     y = y.astype(x.dtype) if x.dtype.kind == "f" else y.round().astype(x.dtype)
-    tensors = {key: peers.pytorch(lambda lay=lay: partial(theirs, lay(x))) for key, lay in layouts.items()}
+
+    def call(lay: Any) -> Callable[[], Any]:
+        return partial(theirs, lay(x))
+
+    tensors = {key: peers.pytorch(partial(call, lay)) for key, lay in layouts.items()}
     ours = peers.primitive(op, **arrays)
     return Problem(_title(name, x), (), ours, {**tensors, **rivals}, y, (x.nbytes, y.nbytes))
 
@@ -110,8 +114,8 @@ def onnx_runtime(kind: str, x: Array, constants: Any = None, **settings: Any) ->
 def onnx_pooling(kind: str, x: Array, **settings: Any) -> dict[str, Prepared]:
     """As ONNX Runtime pools inside a network: bytes with channels last, and 2D floats in blocks of channels."""
     if x.dtype == np.uint8:
-        one, zero = np.float32(1), np.uint8(0)
-        scales = {} if kind == "MaxPool" else {"xs": one, "xz": zero, "ys": one, "yz": zero}
+        one, zero = np.ones((), np.float32), np.zeros((), np.uint8)
+        scales: dict[str, Array] = {} if kind == "MaxPool" else {"xs": one, "xz": zero, "ys": one, "yz": zero}
         kind, settings = (
             ("QLinear" + kind, settings | {"channels_last": 1}) if scales else ("Nhwc" + kind, settings)
         )
@@ -189,9 +193,8 @@ def batch_norm(rng: Generator, x: Array) -> Iterator[Problem]:
         return T.batch_norm(x, *fixed[x.dtype])
 
     def train(x: torch.Tensor) -> torch.Tensor:
-        return T.batch_norm(
-            x, None, None, *(learnt[x.dtype] if x.requires_grad else fixed[x.dtype][2:]), True
-        )
+        scale, shift = learnt[x.dtype] if x.requires_grad else fixed[x.dtype][2:]
+        return T.batch_norm(x, None, None, scale, shift, training=True)
 
     op, arrays = dnn.BatchNorm(_desc(x), use_scaleshift=True), {"src": x, "scaleshift": pair}
     rivals = onnx_runtime("BatchNormalization", x, dict(zip("sbmv", [*pair, *stats], strict=True)))
@@ -260,7 +263,7 @@ def _fresh(rng: Generator) -> Sequence[int]:
 
 
 def _desc(x: Array) -> dnn.MemoryDesc:
-    return dnn.MemoryDesc(x.shape, x.dtype)
+    return dnn.MemoryDesc(x.shape, "u8" if x.dtype == np.uint8 else "f32")
 
 
 def _title(name: str, x: Array) -> str:

@@ -53,7 +53,7 @@ class BatchNorm(Layer):
             flags = self.is_forward, bool(self.use_global_stats), bool(self.fuse_relu)
             run = normaliser(layout, *flags, float(self.epsilon))
             none, no_mask = np.empty(0, np.float32), np.empty(0, np.uint8)
-            identity = np.repeat(np.float32([1, 0]), layout.channels)
+            identity = np.repeat(np.array([1, 0], np.float32), layout.channels)
 
             def launch(
                 team: Team, scratch: Array, src: Array, dst: Array = none, diff_dst: Array = none,

@@ -110,13 +110,11 @@ class Pooling(Layer):
                 team, diff_dst, diff_src, workspace, scratch
             )
 
-        arguments = (
-            ({"src": src}, {"dst": dst} | kept)
-            if self.is_forward
-            else ({"diff_dst": dst} | kept, {"diff_src": src})
-        )
+        inputs, outputs = {"src": src}, {"dst": dst} | kept
+        if not self.is_forward:
+            inputs, outputs = {"diff_dst": dst} | kept, {"diff_src": src}
         costs = {"flops": 4 * self.cells * dst.size, "scratch_bytes": job.scratch_bytes(threads)}
-        return implementation("planes" if job.is_planar else "pixels", *arguments, prepare, **costs)
+        return implementation("planes" if job.is_planar else "pixels", inputs, outputs, prepare, **costs)
 
     def _divisors(self) -> Array:
         """How many cells of each window an average counts; 1 if there are none."""

@@ -24,7 +24,7 @@ from labkit.runtime.memory import Pointer, pointer, prefetch
 
 
 class Lines(NamedTuple):
-    """Lines of `steps` tiles, `step` apart, and then a `last`. Each `slab` has `count` of them, side by side.
+    """Lines of `steps` tiles, `step` apart, and then a `last`. Each `slab` has so many `abreast`.
 
     Only the `fresh` lanes of the last tile count. The others are padding, or overlap the tile before.
     """
@@ -34,7 +34,7 @@ class Lines(NamedTuple):
     last: int
     fresh: Span
     slab: int
-    count: int
+    abreast: int
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Softmax(Layer):
             width, along, lines = _lines(data, self.axis)
             work = (_forward if self.is_forward else _backward)(width, along)
             dtypes = ["f4"] * (2 if self.is_forward else 3)
-            run = threaded(work, data.span // lines.slab * lines.count, dtypes, lines)
+            run = threaded(work, data.span // lines.slab * lines.abreast, dtypes, lines)
             if self.is_forward:
                 return lambda team, scratch, src, dst: run(team, src, dst)
             return lambda team, scratch, dst, diff_dst, diff_src: run(team, dst, diff_dst, diff_src)
@@ -98,7 +98,7 @@ def _access(width: int, along: bool) -> tuple[Kernel, ...]:
     @inlined
     def start(lines: Lines, task: int) -> tuple[int, int]:
         """Where a line begins, and how many lanes it has."""
-        slab, line = divmod(task, lines.count) if lines.count > 1 else (task, 0)
+        slab, line = divmod(task, lines.abreast) if lines.abreast > 1 else (task, 0)
         return slab * lines.slab + line * width, width if along else min(lines.step - line * width, width)
 
     @inlined
@@ -124,7 +124,7 @@ def _forward(width: int, along: bool) -> Kernel:
 
     @inlined
     def work(src: Array, dst: Array, lines: Lines, _: int, span: Span) -> None:
-        x, y, ahead = pointer(src), pointer(dst), lines.slab if lines.count == 1 else width
+        x, y, ahead = pointer(src), pointer(dst), lines.slab if lines.abreast == 1 else width
         for task in range(*span):
             at, cols = start(lines, task)
             last = read(x, at + lines.last, cols)
