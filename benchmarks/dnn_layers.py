@@ -233,6 +233,8 @@ def eltwise(rng: Generator, folder: Path | None) -> Iterator[Problem]:
                 yield with_functional(problem, name, x) if name in ("relu", "elu", "softplus") else problem
             if algorithm in ("relu", "tanh"):
                 yield backward(algorithm, op, theirs, PLAIN, src=x)
+            if algorithm == "tanh":
+                yield backward("tanh from dst", op.replace(use_dst=True), theirs, PLAIN, src=x)
 
 
 def softmax(rng: Generator, folder: Path | None) -> Iterator[Problem]:

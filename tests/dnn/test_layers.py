@@ -35,6 +35,16 @@ def test_eltwise(algorithm):
     assert_allclose(run(op, src=x, threads=3)["dst"], reference.eltwise(x, algorithm, 0.75, -2), 2e-6)
 
 
+@pytest.mark.parametrize("algorithm", ["tanh", "logistic"])
+def test_a_gradient_from_the_result(algorithm):
+    x, dy = normal(2, 5, 7, 3), normal(2, 5, 7, 3, seed=1)
+    op = dnn.Eltwise(like(x), algorithm, use_dst=True, prop="training")
+    dx = run(op.replace(prop="backward"), **run(op, src=x), diff_dst=dy)["diff_src"]
+    assert_is_gradient(dx, lambda x: reference.eltwise(x, algorithm), x, dy)
+    with pytest.raises(ValueError, match="use_dst"):
+        op.replace(algorithm="square")
+
+
 def test_gradients_at_corners_and_far_out():
     x = np.float32([0, 6, 30, -30])
     slopes = {

@@ -7,7 +7,7 @@ import numpy as np
 from labkit.dnn.core.attr import FUNCTIONS, Attr
 from labkit.dnn.core.checks import one_of, real
 from labkit.dnn.core.operation import Implementation, Run
-from labkit.dnn.layers.functions import apply, gradient
+from labkit.dnn.layers.functions import apply, gradient, slope_at_result
 from labkit.dnn.layers.layer import WIDEST, Layer, dense, implementation, threaded
 from labkit.runtime import lanes, tile
 from labkit.runtime.jit import Array, Span, inlined
@@ -16,13 +16,14 @@ from labkit.runtime.memory import pointer
 
 @dataclass(frozen=True)
 class Eltwise(Layer):
-    """dst = f(src), and diff_src = diff_dst × f′(src)."""
+    """dst = f(src), and diff_src = diff_dst × f′(src). With `use_dst`, f′ is worked out from dst instead."""
 
     kind = "eltwise"
 
     algorithm: str
     alpha: float = 0.0
     beta: float = 0.0
+    use_dst: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -30,6 +31,8 @@ class Eltwise(Layer):
         self.check_src(integers=self.algorithm == "relu")
         real(self.alpha, "alpha")
         real(self.beta, "beta")
+        if self.use_dst:
+            one_of(self.algorithm, ("tanh", "logistic"), "with use_dst, algorithm")
 
     @property
     def auxiliary(self) -> str:
@@ -39,11 +42,12 @@ class Eltwise(Layer):
         data = dense(self.given(hint))
         dtypes = [data.numpy_dtype] * (2 if self.is_forward else 3)
         settings = FUNCTIONS.index(self.algorithm), np.float32(self.alpha), np.float32(self.beta)
+        kept = "dst" if self.use_dst else "src"
 
         def prepare() -> Run:
             if not self.is_forward:
-                back = threaded(_backward, data.span, dtypes, *settings[:2], unit=WIDEST)
-                return lambda team, scratch, src, diff_dst, diff_src: back(team, src, diff_dst, diff_src)
+                back = threaded(_backward, data.span, dtypes, *settings[:2], kept == "dst", unit=WIDEST)
+                return lambda team, scratch, diff_dst, diff_src, **x: back(team, x[kept], diff_dst, diff_src)
             if data.dtype == "f32":
                 run = threaded(_forward, data.span, dtypes, *settings, unit=WIDEST)
             else:
@@ -53,7 +57,7 @@ class Eltwise(Layer):
                 )
             return lambda team, scratch, src, dst: run(team, src, dst)
 
-        reads, result = (["src"], "dst") if self.is_forward else (["src", "diff_dst"], "diff_src")
+        reads, result = (["src"], "dst") if self.is_forward else ([kept, "diff_dst"], "diff_src")
         pairs = [(name, result) for name in reads]
         return implementation(
             "flat", dict.fromkeys(reads, data), {result: data}, prepare, flops=data.size, in_place=pairs
@@ -70,13 +74,21 @@ def _forward(src: Array, dst: Array, function: int, alpha: float, beta: float, _
 
 @inlined
 def _backward(
-    src: Array, diff_dst: Array, diff_src: Array, function: int, alpha: float, _: int, span: Span
+    kept: Array,
+    diff_dst: Array,
+    diff_src: Array,
+    function: int,
+    alpha: float,
+    is_dst: bool,
+    _: int,
+    span: Span,
 ) -> None:
-    row = lanes.registers(src, 1, 4)
+    row = lanes.registers(kept, 1, 4)
     for at in range(span[0], span[1], lanes.count(row)):
         cols = min(span[1] - at, WIDEST)
-        x, dy = tile.load_part(row, src, at, 0, 1, cols), tile.load_part(row, diff_dst, at, 0, 1, cols)
-        tile.store_part(gradient(function, x, dy, alpha), diff_src, at, 0, 1, cols)
+        x, dy = tile.load_part(row, kept, at, 0, 1, cols), tile.load_part(row, diff_dst, at, 0, 1, cols)
+        dx = dy * slope_at_result(function, x) if is_dst else gradient(function, x, dy, alpha)
+        tile.store_part(dx, diff_src, at, 0, 1, cols)
 
 
 @inlined

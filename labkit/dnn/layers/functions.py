@@ -71,3 +71,9 @@ def gradient(function: int, x: Tile, dy: Tile, alpha: float) -> Tile:
     if function == SOFT_RELU:
         return dy * logistic(x)
     return dy * _logistic_slope(x)
+
+
+@inlined
+def slope_at_result(function: int, y: Tile) -> Tile:
+    """f′(x) from y = f(x), for tanh or the logistic function."""
+    return (1.0 - y) * (y + 1.0 if function == TANH else y)
