@@ -20,16 +20,7 @@ from benchmarks.race import RACE, Suite, race
 from labkit.measure import ceilings
 from labkit.runtime import cpu
 
-MODULES = [
-    dense,
-    sparse,
-    images,
-    dnn_data,
-    dnn_layers,
-    dnn_conv,
-    dnn_rnn,
-    dnn_networks,
-]
+MODULES = [dense, sparse, images, dnn_data, dnn_layers, dnn_conv, dnn_rnn, dnn_networks]
 SUITES = {suite.name: suite for module in MODULES for suite in module.SUITES}
 TABLES = costs.TABLES | dnn_networks.TABLES
 PACKAGES = "numba", "numpy", "scipy", "torch", "onnxruntime", "opencv-python-headless"

@@ -59,6 +59,10 @@ def evened(layer: Layer, x: Tensor) -> Tensor:
     return torch.nn.functional.pad(x, sides) if is_lopsided(layer) else x
 
 
+def evened_array(layer: Layer, x: Array) -> Array:
+    return evened(layer, torch.from_numpy(x)).numpy()
+
+
 def window(layer: Layer) -> tuple[list[int], ...]:
     """Stride, padding, dilation and output padding, for an `evened` x."""
     padding = [a.left * (not is_lopsided(layer)) for a in layer.axes]
@@ -75,18 +79,14 @@ def convolve(layer: Layer, x: Tensor, w: Tensor, b: Tensor | None) -> Tensor:
     return torch.convolution(x, w, b, stride, padding, dilation, layer.transposed, beyond, layer.groups)
 
 
-def blocked(x: Tensor) -> Tensor:
-    """x as an earlier convolution leaves it, in blocks of channels. An image that none has seen is plain."""
-    if x.shape[1] <= 4:
-        return x.to_mkldnn()
-    identity, ones = torch.eye(x.shape[1]), [1] * (x.ndim - 2)
-    weights = identity.reshape(*identity.shape, *ones).to_mkldnn()
-    return aten.mkldnn_convolution(x.to_mkldnn(), weights, None, [0] * len(ones), ones, ones, 1)
+def blocked(x: Array) -> Tensor:
+    """x as an earlier convolution leaves it. An image that none has seen is plain."""
+    return torch.from_numpy(x).to_mkldnn() if x.shape[1] <= 4 else peers.blocked(x)
 
 
 def onednn_channels_last(layer: Layer, x: Array, w: Array, b: Array | None) -> Call:
     layer, x, w = as_image(layer, x, w)
-    src, weights = peers.channels_last(evened(layer, torch.from_numpy(x)).numpy()), torch_weights(layer, w)
+    src, weights = peers.channels_last(evened_array(layer, x)), torch_weights(layer, w)
     stride, padding, dilation, beyond = window(layer)
     bias = None if b is None else torch.from_numpy(b)
     if not layer.axes:
@@ -103,7 +103,7 @@ def onednn_channels_last(layer: Layer, x: Array, w: Array, b: Array | None) -> C
 
 def onednn_blocked(layer: Layer, x: Array, w: Array, b: Array) -> Call:
     layer, x, w = as_image(layer, x, w)
-    src, (stride, padding, dilation, _) = blocked(evened(layer, torch.from_numpy(x))), window(layer)
+    src, (stride, padding, dilation, _) = blocked(evened_array(layer, x)), window(layer)
     settings = padding, stride, dilation, layer.groups
     pack = aten.mkldnn_reorder_conv3d_weight if len(layer.axes) == 3 else aten.mkldnn_reorder_conv2d_weight
     packed = pack(torch_weights(layer, w).to_mkldnn(), *settings)
@@ -112,7 +112,7 @@ def onednn_blocked(layer: Layer, x: Array, w: Array, b: Array) -> Call:
 
 def onednn_backward(is_blocked: bool, layer: Layer, x: Array, w: Array, dy: Array) -> Call:
     """(dx, dw, db). PyTorch cannot keep weights packed for this call, and so packs them every time."""
-    lay_out = (lambda a: blocked(torch.from_numpy(a))) if is_blocked else peers.channels_last
+    lay_out = blocked if is_blocked else peers.channels_last
     stride, padding, dilation, beyond = window(layer)
     weights = torch_weights(layer, w)
     weights = weights if is_blocked else peers.channels_last(weights.numpy())
@@ -125,21 +125,16 @@ def onednn_backward(is_blocked: bool, layer: Layer, x: Array, w: Array, dy: Arra
 def onednn_backward_packed(is_blocked: bool, layer: Layer, x: Array, w: Array, dy: Array) -> Call:
     """The same, with dx as a channels-last deconvolution: the backward kernel, on weights packed beforehand."""
     mirror = layer._replace(ic=layer.oc, oc=layer.ic, transposed=True)
-    data, rest = (
-        onednn_channels_last(mirror, dy, w.swapaxes(-3, -4), None),
-        onednn_backward(is_blocked, layer, x, w, dy),
-    )
+    data = onednn_channels_last(mirror, dy, w.swapaxes(-3, -4), None)
+    rest = onednn_backward(is_blocked, layer, x, w, dy)
     return lambda: (data(), *rest(output_mask=[False, True, True])[1:])
 
 
 def onednn_int8(layer: Layer, x: Array, w: Array, b: Array, scale: float) -> Call:
     stride, padding, dilation, _ = window(layer)
-    src = peers.channels_last(evened(layer, torch.from_numpy(x)).numpy())
-    settings, one, zero = (
-        (stride, padding, dilation, layer.groups),
-        torch.ones(1),
-        torch.zeros(1, dtype=torch.int64),
-    )
+    src = peers.channels_last(evened_array(layer, x))
+    settings = stride, padding, dilation, layer.groups
+    one, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
     packed = torch.ops.onednn.qconv_prepack(torch_weights(layer, w), one, 1.0, 0, *settings, src.shape)
     operands = src, 1.0, 0, packed, one, zero, torch.from_numpy(b).float()
     return partial(torch.ops.onednn.qconv_pointwise.default, *operands, *settings, 1 / scale, 0, None, *PLAIN)
@@ -147,13 +142,9 @@ def onednn_int8(layer: Layer, x: Array, w: Array, b: Array, scale: float) -> Cal
 
 def x86_int8(layer: Layer, x: Array, w: Array, b: Array, scale: float) -> Call:
     """PyTorch's default engine for quantised tensors, which chooses between FBGEMM and oneDNN."""
-    src = peers.channels_last(evened(layer, torch.from_numpy(x)).numpy())
-    src, weights = (
-        torch._make_per_tensor_quantized_tensor(t, 1.0, 0) for t in (src, torch_weights(layer, w))
-    )
-    packed = torch.ops.quantized.conv2d_prepack(
-        weights, torch.from_numpy(b).float(), *window(layer)[:3], layer.groups
-    )
+    src = peers.quantised(peers.channels_last(evened_array(layer, x)))
+    weights, bias = peers.quantised(torch_weights(layer, w)), torch.from_numpy(b).float()
+    packed = torch.ops.quantized.conv2d_prepack(weights, bias, *window(layer)[:3], layer.groups)
     return partial(torch.ops.quantized.conv2d.new, src, packed, 1 / scale, 0)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import labkit.dnn.functional as F
 from benchmarks import conv_peers, peers
 from benchmarks.dense import NARROWEST
 from benchmarks.descriptors import Layer
@@ -16,7 +15,6 @@ from benchmarks.race import Prepared, Problem, Ready
 from labkit import dnn
 from labkit.runtime.jit import Array
 
-FUNCTIONAL = "`functional`, with its reorders and packing"
 TOLERANCE = 1e-4
 
 
@@ -43,27 +41,21 @@ def reference(layer: Layer, x: Array, w: Array, b: Array) -> Array:
     return conv_peers.convolve(layer, src, conv_peers.torch_weights(layer, w), bias).numpy()
 
 
-def functional(
-    layer: Layer, x: Array, w: Array, b: Array | None, threads: int, dy: Array | None = None
-) -> Ready:
-    F.set_num_threads(threads)
-    x, w = conv_peers.evened(layer, torch.from_numpy(x)).numpy(), conv_peers.torch_weights(layer, w).numpy()
+def functional(layer: Layer, x: Array, w: Array, b: Array | None, dy: Array | None = None) -> Prepared:
+    """The layer as one call on NumPy arrays: forward, or given `dy` backward."""
+    x, w = conv_peers.evened_array(layer, x), conv_peers.torch_weights(layer, w).numpy()
     stride, padding, dilation, beyond = conv_peers.window(layer)
     settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": layer.groups}
     if dy is not None:
-        return Ready(partial(F.conv2d_backward, dy, x, w, **settings), tuple)
+        return peers.functional("conv2d_backward", dy, x, w, **settings)
+    if not layer.axes:
+        return peers.functional("linear", x, w, b)
     if layer.transposed:
-        return Ready(
-            partial(getattr(F, f"conv_transpose{x.ndim - 2}d"), x, w, b, output_padding=beyond, **settings)
-        )
-    return Ready(
-        partial(getattr(F, f"conv{x.ndim - 2}d"), x, w, b, **settings)
-        if layer.axes
-        else partial(F.linear, x, w, b)
-    )
+        return peers.functional(f"conv_transpose{x.ndim - 2}d", x, w, b, output_padding=beyond, **settings)
+    return peers.functional(f"conv{x.ndim - 2}d", x, w, b, **settings)
 
 
-def on(data: Callable[[], Any], calls: dict[str, Any]) -> dict[str, Prepared]:
+def in_pytorch(data: Callable[[], Any], calls: dict[str, Any]) -> dict[str, Prepared]:
     """PyTorch's contestants. Data are made only when a race is run, so that a case is cheap to pass over."""
     return {name: peers.pytorch(lambda call=call: call(*data())) for name, call in calls.items()}
 
@@ -84,11 +76,11 @@ def forward(layer: Layer) -> Problem:
         str(layer),
         (),
         Prepared(ours),
-        on(data, calls) | {"ONNX Runtime": runtime},
+        in_pytorch(data, calls) | {"ONNX Runtime": runtime},
         lambda y: error(y, expect()) < TOLERANCE,
         (4 * (math.prod(layer.src) + math.prod(layer.weights)), 4 * math.prod(layer.dst)),
         operation(layer).geometry.flops,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data(), threads))},
+        shown={peers.FUNCTIONAL: Prepared(lambda threads: functional(*data()).build(threads))},
     )
 
 
@@ -106,6 +98,10 @@ def backward(layer: Layer) -> Problem:
         outputs = [memory for primitive in both for memory in primitive.outputs.values()]
         return Ready(lambda: [p.execute() for p in both], lambda _: [memory.to_numpy() for memory in outputs])
 
+    def in_one_call(threads: int) -> Ready:
+        _, x, w, dy = data()
+        return functional(layer, x, w, None, dy).build(threads)
+
     calls = {
         "oneDNN, channels-last": partial(conv_peers.onednn_backward_packed, False),
         "oneDNN, a layout for each gradient": partial(conv_peers.onednn_backward_packed, True),
@@ -116,11 +112,11 @@ def backward(layer: Layer) -> Problem:
         str(layer),
         (),
         Prepared(ours),
-        on(data, calls),
+        in_pytorch(data, calls),
         lambda gradients: max(map(error, gradients, expect())) < TOLERANCE,
         (x + w + y, x + w),
         2 * operation(layer).geometry.flops,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:3], None, threads, data()[3]))},
+        shown={peers.FUNCTIONAL: Prepared(in_one_call)},
     )
 
 
@@ -131,13 +127,8 @@ def int8(layer: Layer) -> Problem:
     @cache
     def data() -> tuple[Any, ...]:
         x, w, b = floats(layer.src, layer.weights, (layer.oc,))
-        return (
-            layer,
-            (127 * x + 64).astype(np.uint8),
-            (254 * w).astype(np.int8),
-            (1e4 * b).astype(np.int32),
-            scale,
-        )
+        pixels, weights = (127 * x + 64).astype(np.uint8), (254 * w).astype(np.int8)
+        return layer, pixels, weights, (1e4 * b).astype(np.int32), scale
 
     sums = cache(lambda: reference(layer, *(array.astype(np.float32) for array in data()[1:4])))
 
@@ -155,10 +146,10 @@ def int8(layer: Layer) -> Problem:
         str(layer),
         (),
         Prepared(ours),
-        on(data, calls) | {"ONNX Runtime": runtime},
+        in_pytorch(data, calls) | {"ONNX Runtime": runtime},
         is_right,
         (math.prod(layer.src) + math.prod(layer.weights), math.prod(layer.dst)),
         operation(layer).geometry.flops,
         NARROWEST,
-        shown={FUNCTIONAL: Prepared(lambda threads: functional(*data()[:4], threads))},
+        shown={peers.FUNCTIONAL: Prepared(lambda threads: functional(*data()[:4]).build(threads))},
     )

@@ -17,6 +17,7 @@ from benchmarks.race import RACE, Problem, Suite, between, race
 from labkit.runtime import cpu
 
 BATCHES = 1, 8
+PEERS = {forward: "oneDNN, ONNX Runtime", backward: "oneDNN", int8: "oneDNN, FBGEMM, ONNX Runtime"}
 
 
 def drawn(rng: Generator) -> Iterator[Layer]:
@@ -59,44 +60,49 @@ def is_large(layer: Layer) -> bool:
     return is_3x3(layer) and min(layer.weights[-4:-2]) >= 64 and min(layer.each("outputs")) >= 28
 
 
-def problems(
+def is_small(layer: Layer) -> bool:
+    return is_3x3(layer) and not is_large(layer)
+
+
+def is_other(layer: Layer) -> bool:
+    return not is_3x3(layer)
+
+
+def is_2d(layer: Layer) -> bool:
+    return len(layer.axes) == 2 and not layer.transposed
+
+
+def suite(
+    name: str,
+    title: str,
+    targets: tuple[float, float],
     contest: Callable[[Layer], Problem],
     belongs: Callable[[Layer], bool],
-    most: int | None,
-    rng: Generator,
-    folder: Path | None,
-) -> Iterator[Problem]:
+    most: int | None = None,
+) -> Suite:
     """At each batch size, the layers that belong: those drawn, and each file's, or `most` of them by lot."""
-    layers = list(filter(belongs, drawn(rng)))
-    for file in descriptors.files(folder):
-        real = list(filter(belongs, descriptors.read(file)))
-        layers += (real[i] for i in sorted(rng.permutation(len(real))[:most]))
-    return (contest(layer._replace(batch=batch)) for layer in layers for batch in BATCHES)
 
+    def problems(rng: Generator, folder: Path | None) -> Iterator[Problem]:
+        layers = list(filter(belongs, drawn(rng)))
+        for file in descriptors.files(folder):
+            real = list(filter(belongs, descriptors.read(file)))
+            layers += (real[i] for i in sorted(rng.permutation(len(real))[:most]))
+        return (contest(layer._replace(batch=batch)) for layer in layers for batch in BATCHES)
 
-def suite(name: str, title: str, targets: tuple[float, float], *recipe: object) -> Suite:
-    rivals = {forward: "oneDNN, ONNX Runtime", backward: "oneDNN", int8: "oneDNN, FBGEMM, ONNX Runtime"}
-    return Suite(f"dnn-conv-{name}", title, rivals[recipe[0]], targets, partial(problems, *recipe))
+    return Suite(f"dnn-conv-{name}", title, PEERS[contest], targets, problems)
 
 
 SUITES = [
-    suite("large", "3×3, stride 1, from 64 channels and 28²", (3, 2), forward, is_large, None),
-    suite("small", "Other 3×3, stride 1", (1.8, 1), forward, lambda x: is_3x3(x) and not is_large(x), None),
-    suite(
-        "other",
-        "Other convolutions, deconvolution, inner product",
-        (1.05, 0.85),
-        forward,
-        lambda x: not is_3x3(x),
-        None,
-    ),
-    suite("backward", "Backward 3×3, data and weights", (2, 1.2), backward, is_3x3, 2),
-    suite("int8", "int8 convolution", (1.3, 0.85), int8, lambda x: len(x.axes) == 2 and not x.transposed, 3),
+    suite("large", "3×3, stride 1, from 64 channels and 28²", (3, 2), forward, is_large),
+    suite("small", "Other 3×3, stride 1", (1.8, 1), forward, is_small),
+    suite("other", "Other convolutions, deconvolution, inner product", (1.05, 0.85), forward, is_other),
+    suite("backward", "Backward 3×3, data and weights", (2, 1.2), backward, is_3x3, most=2),
+    suite("int8", "int8 convolution", (1.3, 0.85), int8, is_2d, most=3),
 ]
 
 
 def main() -> None:
-    contests = {contest.__name__: contest for contest in (forward, backward, int8)}
+    contests = {contest.__name__: contest for contest in PEERS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dnn_conv", description=descriptors.__doc__)
     parser.add_argument("contest", choices=contests)
     parser.add_argument("layers", nargs="+", type=parse, metavar="DESCRIPTOR")

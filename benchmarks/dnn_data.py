@@ -14,11 +14,9 @@ from benchmarks import peers
 from benchmarks.race import Problem, Suite, between
 from labkit import dnn
 from labkit.dnn.data.reorder import Reordering
-from labkit.runtime import cpu
 from labkit.runtime.jit import Array
 
 PHYSICAL = {"nchw": (0, 1, 2, 3), "nhwc": (0, 2, 3, 1)}
-BLOCKED = "com.microsoft.nchwc"
 
 
 def problems(rng: np.random.Generator, folder: Path | None) -> Iterator[Problem]:
@@ -54,20 +52,14 @@ def transposition(x: Array, old: str, new: str) -> Problem:
 
 def blocking(x: Array) -> Iterator[Problem]:
     """Into blocks of channels and out of them, by ONNX Runtime's reorders. PyTorch exposes none of oneDNN's."""
-    n, c, h, w = x.shape
-    block = 16 if cpu.SIMD.name == "avx512" else 8
-    blocks = np.ascontiguousarray(x.reshape(n, -1, block, h, w).transpose(0, 1, 3, 4, 2))
-
-    def unblock(y: Array) -> Array:
-        return y.reshape(blocks.shape).transpose(0, 1, 4, 2, 3).reshape(x.shape)
-
+    c = x.shape[1]
     for form, order in PHYSICAL.items():
-        plain, blocked, last = _desc(x, form), _desc(x, f"nChw{block}c"), int(form == "nhwc")
-        into = make_node("ReorderInput", ["x"], ["y"], domain=BLOCKED, channels_last=last)
-        peer = peers.onnx_runtime([into], {"x": x.transpose(order).copy()}, {}, unblock)
+        plain, blocked, last = _desc(x, form), _desc(x, f"nChw{peers.BLOCK}c"), int(form == "nhwc")
+        into = make_node("ReorderInput", ["x"], ["y"], domain=peers.NCHWC, channels_last=last)
+        peer = peers.onnx_runtime([into], {"x": x.transpose(order).copy()}, {}, partial(peers.from_nchwc, c))
         yield _problem(f"{form} to {blocked.format}", Reordering(plain, blocked), [x], x, None, peer)
-        out = make_node("ReorderOutput", ["x"], ["y"], domain=BLOCKED, channels_last=last, channels=c)
-        peer = peers.onnx_runtime([out], {"x": blocks.reshape(x.shape)}, {}, partial(_logical, form))
+        out = make_node("ReorderOutput", ["x"], ["y"], domain=peers.NCHWC, channels_last=last, channels=c)
+        peer = peers.onnx_runtime([out], {"x": peers.to_nchwc(x)}, {}, partial(_logical, form))
         yield _problem(f"{blocked.format} to {form}", Reordering(blocked, plain), [x], x, None, peer)
 
 
@@ -111,14 +103,11 @@ def shuffle(x: Array, groups: int, form: str) -> Problem:
     node = make_node("Transpose", ["x"], ["y"], perm=[0, 2, 1, 3])
     peer = peers.onnx_runtime([node], {"x": split}, {}, lambda y: _logical(form, y.reshape(laid.shape)))
     op = dnn.Shuffle(_desc(x, form), c // groups)
-    return _problem(
-        f"shuffle {groups} {form}",
-        op,
-        [x],
-        y,
-        lambda: partial(torch.channel_shuffle, _tensor(x, form), groups),
-        peer,
-    )
+
+    def channel_shuffle() -> Callable[[], Any]:
+        return partial(torch.channel_shuffle, _tensor(x, form), groups)
+
+    return _problem(f"shuffle {groups} {form}", op, [x], y, channel_shuffle, peer)
 
 
 def _problem(
@@ -126,10 +115,8 @@ def _problem(
 ) -> Problem:
     arrays = {f"src{i}": x for i, x in enumerate(xs)} if len(xs) > 1 else {"src": xs[0]}
     rivals = {"ONNX Runtime": onnx} | ({"PyTorch": peers.pytorch(build)} if build else {})
-    title, traffic = (
-        f"{name} {xs[0].dtype} {'x'.join(map(str, y.shape))}",
-        (sum(x.nbytes for x in xs), y.nbytes),
-    )
+    title = f"{name} {xs[0].dtype} {'x'.join(map(str, y.shape))}"
+    traffic = sum(x.nbytes for x in xs), y.nbytes
     return Problem(title, (), peers.primitive(op, attr, **arrays), rivals, y, traffic)
 
 

@@ -1,8 +1,9 @@
-"""The contestants in a race of `labkit.dnn`: a primitive, a call of PyTorch, and an ONNX Runtime session."""
+"""The contestants in a race of `labkit.dnn`: its primitives and functions, PyTorch, and ONNX Runtime."""
 
 import ctypes
 import platform
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,16 @@ import onnxruntime
 import torch
 from onnx import helper, numpy_helper
 
+import labkit.dnn.functional as F
 from benchmarks.race import Prepared, Ready
 from labkit import dnn
+from labkit.runtime import cpu
 from labkit.runtime.jit import Array
 
+FUNCTIONAL = "`functional`, with its reorders and packing"
 OPSET, IR_VERSION = 19, 9
+NCHWC = "com.microsoft.nchwc"  # ONNX Runtime's operators on blocks of channels
+BLOCK = 16 if cpu.SIMD.name == "avx512" else 8  # channels in such a block
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's malloc.h
 
 
@@ -43,6 +49,16 @@ def primitive(op: Any, attr: Any = None, **arrays: Array) -> Prepared:
     return Prepared(build)
 
 
+def functional(name: str, *arguments: Any, **settings: Any) -> Prepared:
+    """Ours, as one call on NumPy arrays."""
+
+    def build(threads: int) -> Ready:
+        F.set_num_threads(threads)
+        return Ready(partial(getattr(F, name), *arguments, **settings), lambda result: result)
+
+    return Prepared(build)
+
+
 def pytorch(build: Callable[[], Callable[[], Any]]) -> Prepared:
     """`build()` lays out its tensors, and returns the call to time. That gives a tensor, or a tuple of them."""
 
@@ -58,6 +74,32 @@ def pytorch(build: Callable[[], Callable[[], Any]]) -> Prepared:
 def channels_last(array: Array) -> torch.Tensor:
     """A tensor of this logical shape, laid out as nwc, nhwc or ndhwc."""
     return torch.from_numpy(array).movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def blocked(x: Array) -> torch.Tensor:
+    """x in oneDNN's blocks of channels, which PyTorch hands out only as the result of a convolution."""
+    channels, ones = x.shape[1], [1] * (x.ndim - 2)
+    src, identity = torch.from_numpy(x), torch.eye(channels).reshape(channels, channels, *ones)
+    return torch.mkldnn_convolution(
+        src.to_mkldnn(), identity.to_mkldnn(), None, [0] * len(ones), ones, ones, 1
+    )
+
+
+def quantised(x: torch.Tensor) -> torch.Tensor:
+    """Bytes, as the quantised tensor in which each stands for itself."""
+    return torch._make_per_tensor_quantized_tensor(x, 1.0, 0)
+
+
+def to_nchwc(x: Array) -> Array:
+    """Images as NCHWC's operators take them: padded, laid out in blocks, and yet shaped as if they were plain."""
+    n, c, h, w = x.shape
+    padded = np.pad(x, [(0, 0), (0, -c % BLOCK), (0, 0), (0, 0)])
+    return np.moveaxis(padded.reshape(n, -1, BLOCK, h, w), 2, -1).reshape(padded.shape)
+
+
+def from_nchwc(channels: int, y: Array) -> Array:
+    n, _, h, w = y.shape
+    return np.moveaxis(y.reshape(n, -1, h, w, BLOCK), -1, 2).reshape(y.shape)[:, :channels]
 
 
 def model(nodes: Sequence[Any], inputs: Mapping[str, Array], constants: Mapping[str, Array]) -> bytes:
