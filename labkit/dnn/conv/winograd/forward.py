@@ -1,7 +1,7 @@
 """Winograd's algorithm forward, and backward to the data, which is the same with other weights.
 
     a task     a block of tiles and a slab of output channels, which one thread takes through all three stages
-    L2 or L3   the block's planes, [tile][plane][channel]; the product of each overwrites the plane before it
+    L2 or L3   the block's planes, [plane][tile][channel]; the product of each overwrites the plane before it
     L1         KC rows of a panel of weights, while the next are fetched
 
 The transforms mix all of a tile's inputs, so one NaN would spoil all of its outputs. A tile whose inputs are
@@ -29,7 +29,7 @@ from labkit.runtime import cpu, native, tile
 from labkit.runtime.jit import Array, Kernel, Matrix, Span, inlined, kernel
 from labkit.runtime.memory import LINE, SCRATCH, TEAM, Pointer, View, any_array, corner, pointer, recast, view
 from labkit.runtime.team import DYNAMIC, Team, share_out
-from labkit.tuned.packing import PAIRS, Format, share
+from labkit.tuned.packing import PAIRS, Format
 
 FAR = cpu.caches()[-1].size // 8  # the bytes of a dst that is likely to have left the caches
 
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
     block: int  # tiles in a task
     slabs: int
     kc: int  # terms summed in registers
-    strides: tuple[int, int, int]  # between tiles, between a tile's planes, and between those of weights
+    strides: tuple[int, int, int]  # between tiles, between planes, and between planes of weights
     places: tuple[int, int, int]  # of the planes of weights; in scratch, of the first seat and between seats
     far: int  # the bytes of dst for each tile, if they are worth fetching ahead, and else 0
     inverse: int  # modulo 2³², of the odd part of the scale of exact matrices
@@ -156,10 +156,14 @@ def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     reads, writes = cuts(op, shape)
     ic, oc, group = direct.source.shape[1], direct.target.shape[1], 1 + op.is_int8
     panels, tiles = -(-oc // NR), count_tiles(op, shape)
-    plane = share(max(-(-ic // group), -(-panels // slabs) * NR), 1, WORDS)
-    row = odd_lines((math.prod(shape) + 1) * plane)
+    row = odd_lines(max(-(-ic // group), -(-panels // slabs) * NR))
+    plane = odd_lines(block * row)
     derived = weights.derived_at * weights.numpy_dtype.itemsize // 4
-    places = derived + WORDS, odd_lines(tiles // 4 + 1), WORDS + STAGE + block * row
+    places = (
+        derived + WORDS,
+        odd_lines(tiles // 4 + 1),
+        WORDS + STAGE + (math.prod(shape) + 1) * plane + stages.GAP,
+    )
     groups = -(-ic // op.geometry.groups // group), panels // op.geometry.groups
     nbytes = direct.target.size * direct.target.numpy_dtype.itemsize
     scale = math.prod(matrices(span, taps, op.is_int8).scale for span in shape)

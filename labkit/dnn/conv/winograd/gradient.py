@@ -115,7 +115,7 @@ def gradient(
     src, dst = cuts(op, shape)
     x_row, row = odd_lines(mc), odd_lines(nc)
     plane = odd_lines((mc + block) * row + block * x_row)
-    places = WORDS + odd_lines(parts * size * (parts > 1)), STAGE + math.prod(shape) * plane
+    places = WORDS + odd_lines(parts * size * (parts > 1)), STAGE + math.prod(shape) * plane + stages.GAP
     tiles, task = count_tiles(op, shape), (mc, nc, block, parts)
     plan = Plan(shape, src, dst, (groups, ic, oc), tiles, task, (x_row, row, plane), places)
 

@@ -25,6 +25,7 @@ KC = min(128, 4096 // NR)  # the most terms summed in registers, so that their p
 CHUNK, WORDS = 64, LINE // 4  # channels on the stage; words in a cache line
 STAGE_ROW = max(POINTS) * CHUNK + 2 * WORDS
 STAGE = max(POINTS) * STAGE_ROW
+GAP = 1 << 16  # words after a seat's planes, or a prefetcher that runs past them takes the next seat's lines
 TAME = 2.0**80  # no transform or product of windows whose squares sum to less than this can overflow
 
 INT, SPAN, BYTES = types.intp, types.UniTuple(types.intp, 2), types.CPointer(types.uint8)
