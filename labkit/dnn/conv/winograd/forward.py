@@ -5,7 +5,7 @@
     L1         KC rows of a panel of weights, while the next are fetched
 
 The transforms mix all of a tile's inputs, so one NaN would spoil all of its outputs. A tile whose inputs are
-not tame is therefore left unwritten, and the direct algorithm does it afterwards.
+wild (not finite, or large enough to overflow) is left unwritten, and the direct algorithm does it afterwards.
 """
 
 import math
@@ -34,7 +34,7 @@ from labkit.tuned.packing import PAIRS, Format
 FAR = cpu.caches()[-1].size // 8  # the bytes of a dst that is likely to have left the caches
 
 
-class Plan(NamedTuple):
+class Job(NamedTuple):
     """All that the kernel knows of a problem. Strides and places are in words."""
 
     shape: Span  # the spans
@@ -53,37 +53,37 @@ class Plan(NamedTuple):
 
 
 @cache
-def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: Any) -> Kernel:
+def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], job_type: Any) -> Kernel:
     source, _, target, real = map(from_dtype, dtypes)
     exact = source != types.float32
     expand, contract = stages.expander("inputs", taps, source), stages.contractor("outputs", taps, exact)
     multiply, group = stages.multiplier(PAIRS if exact else Format(np.float32)), 1 + exact
     word, factor = (types.int32, types.int16) if exact else (types.float32, types.float32)
 
-    @native.linked(view_of(word), place_in(target), SPAN, view_of(real), types.CPointer(word), plan_type)
+    @native.linked(view_of(word), place_in(target), SPAN, view_of(real), types.CPointer(word), job_type)
     @inlined
-    def write_tile(products: View, place: Any, span: Span, tail: View, stage: Pointer, plan: Plan) -> None:
-        (dst, rows, cols), (h, w), like = place, plan.writes, tile.zeros(stage, 2, NR)
+    def write_tile(products: View, place: Any, span: Span, tail: View, stage: Pointer, job: Job) -> None:
+        (dst, rows, cols), (h, w), like = place, job.writes, tile.zeros(stage, 2, NR)
         height, width = min(h.step, rows[1]), min(w.step, cols[1])
         for first in range(span[0], span[1], CHUNK):
             count = min(CHUNK, span[1] - first)
             chunk = View(products.data + (first - span[0]), products.down, products.across)
-            y = contract(chunk, count, plan.shape, stage)
+            y = contract(chunk, count, job.shape, stage)
             for i in range(height):
                 for j in range(0, width, 2):
                     apart = j + 1 < width
                     for c in range(0, count, NR):
                         sums = tile.load(like, corner(y, i, j).data, c, y.across * apart)
                         if exact:
-                            sums = (sums * plan.inverse) >> 2
+                            sums = (sums * job.inverse) >> 2
                         at, o = i * dst.down + j * dst.across, first + c
                         finish(sums, tail, dst.data, at + o, dst.across * apart, o, 2, count - c)
 
     @inlined
-    def multiply_block(v: Pointer, u: Pointer, count: int, panels: Span, later: Any, plan: Plan) -> None:
+    def multiply_block(v: Pointer, u: Pointer, count: int, panels: Span, later: Any, job: Job) -> None:
         """Put each plane's product in place of the plane before it, while fetching `later`'s bytes."""
-        (words, per_group), (row, plane, u_plane), (start, stop) = plan.group, plan.strides, panels
-        (line, nbytes), planes = later, plan.shape[0] * plan.shape[1]
+        (words, per_group), (row, plane, u_plane), (start, stop) = job.group, job.strides, panels
+        (line, nbytes), planes = later, job.shape[0] * job.shape[1]
         lines = -(-nbytes // (LINE * planes * (stop - start)))  # for each panel
         groups = start // per_group, -(-stop // per_group)
         for p in range(planes):
@@ -93,33 +93,33 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
                 a = View(v + (p * plane + g * words), row, 1)
                 b = View(u + (p * u_plane + q * words * NR), NR, words * NR)
                 c = View(v + ((p - 1) * plane + (q - start) * NR), row, 1)
-                multiply(a, b, c, (count, n, words, plan.kc), False, b.data + KC * NR, line, n * lines)
+                multiply(a, b, c, (count, n, words, job.kc), False, b.data + KC * NR, line, n * lines)
                 line = line + n * lines * LINE
 
     @inlined
-    def do_task(arrays: Any, first: int, slab: int, stage: Pointer, wild: Pointer, plan: Plan) -> None:
-        (src, u, dst, tail), (ic, oc), (row, plane, _) = arrays, plan.channels, plan.strides
-        m, v, down, panels = stage + STAGE, stage + (STAGE + plane), plan.shape[1] * plane, -(-oc // NR)
-        start, stop = panels * slab // plan.slabs, panels * (slab + 1) // plan.slabs
-        count, span = min(plan.block, plan.tiles - first), (start * NR, min(stop * NR, oc))
+    def do_task(arrays: Any, first: int, slab: int, stage: Pointer, wild: Pointer, job: Job) -> None:
+        (src, u, dst, tail), (ic, oc), (row, plane, _) = arrays, job.channels, job.strides
+        m, v, down, panels = stage + STAGE, stage + (STAGE + plane), job.shape[1] * plane, -(-oc // NR)
+        start, stop = panels * slab // job.slabs, panels * (slab + 1) // job.slabs
+        count, span = min(job.block, job.tiles - first), (start * NR, min(stop * NR, oc))
         for t in range(count):
             planes = View(recast(v + t * row, factor), down * group, plane * group)
-            place = locate(src, ic, plan.reads[0], plan.reads[1], first + t)
-            if not expand(place, ic, plan.shape, recast(stage, factor), planes):
-                wild[first + t] = wild[plan.tiles] = 1
-        lead = first + plan.writes[1].tiles  # dst is fetched in its own order, a row of tiles ahead
-        later = recast(dst, types.uint8) + lead * plan.far, min(count, plan.tiles - lead) * plan.far
-        multiply_block(v, u, count, (start, stop), later, plan)
+            place = locate(src, ic, job.reads[0], job.reads[1], first + t)
+            if not expand(place, ic, job.shape, recast(stage, factor), planes):
+                wild[first + t] = wild[job.tiles] = 1
+        lead = first + job.writes[1].tiles  # dst is fetched in its own order, a row of tiles ahead
+        later = recast(dst, types.uint8) + lead * job.far, min(count, job.tiles - lead) * job.far
+        multiply_block(v, u, count, (start, stop), later, job)
         for t in range(count):
             if not wild[first + t]:
-                place = locate(dst, oc, plan.writes[0], plan.writes[1], first + t)
-                write_tile(View(m + t * row, down, plane), place, span, tail, stage, plan)
+                place = locate(dst, oc, job.writes[0], job.writes[1], first + t)
+                write_tile(View(m + t * row, down, plane), place, span, tail, stage, job)
 
     @inlined
-    def work(arrays: Any, plan: Plan, scratch: Array, seats: int, span: Span) -> None:
+    def work(arrays: Any, job: Job, scratch: Array, seats: int, span: Span) -> None:
         """Do this seat's own run of tasks, whose data its caches may still hold, and then help the others."""
-        (_, first, size), blocks = plan.places, -(-plan.tiles // plan.block)
-        words, tasks = recast(pointer(scratch), word), blocks * plan.slabs
+        (_, first, size), blocks = job.places, -(-job.tiles // job.block)
+        words, tasks = recast(pointer(scratch), word), blocks * job.slabs
         stage, wild = words + (first + span[0] * size + WORDS), recast(words, types.uint8)
         for turn in range(seats):
             owner = (span[0] + turn) % seats
@@ -127,31 +127,31 @@ def _convolver(taps: int, finish: Kernel, dtypes: tuple[Any, ...], plan_type: An
                 task = native.fetch_add(scratch, (first + owner * size) // 2, 1)
                 if task >= tasks * (owner + 1) // seats:
                     break
-                do_task(arrays, task % blocks * plan.block, task // blocks, stage, wild, plan)
+                do_task(arrays, task % blocks * job.block, task // blocks, stage, wild, job)
 
     @kernel
     def convolve(
-        team: Team, scratch: Array, src: Array, weights: Array, dst: Array, tail: Matrix, plan: Plan
+        team: Team, scratch: Array, src: Array, weights: Array, dst: Array, tail: Matrix, job: Job
     ) -> bool:
         """Return whether any tiles are left to do. Scratch starts with a byte for each, which is set if it is."""
-        (derived, first, size), tasks = plan.places, -(-plan.tiles // plan.block) * plan.slabs
+        (derived, first, size), tasks = job.places, -(-job.tiles // job.block) * job.slabs
         u, wild = recast(pointer(weights), word) + derived, recast(pointer(scratch), types.uint8)
         are_wild = recast(u, types.int32)[-WORDS]
-        for t in range(plan.tiles + 1):  # the last stands for any
+        for t in range(job.tiles + 1):  # the last stands for any
             wild[t] = are_wild
         for seat in range(len(team)):  # a seat's first line holds the next task of its run
             scratch[(first + seat * size) // 2] = tasks * seat // len(team)
         if not are_wild:
             arrays = pointer(src), u, pointer(dst), view(tail)
-            entry, record = native.bind(work, (arrays, plan, scratch, len(team)))
+            entry, record = native.bind(work, (arrays, job, scratch, len(team)))
             share_out(team, DYNAMIC, len(team), 1, entry, record)
-        return wild[plan.tiles] != 0
+        return wild[job.tiles] != 0
 
     buffers = (any_array(dtype, 1) for dtype in dtypes[:3])
-    return convolve.compile((TEAM, SCRATCH, *buffers, any_array(dtypes[3]), plan_type))
+    return convolve.compile((TEAM, SCRATCH, *buffers, any_array(dtypes[3]), job_type))
 
 
-def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
+def _job(direct: Direct, weights: Any, block: int, slabs: int) -> Job:
     op, shape, taps = direct.op, weights.derived.shape, weights.shape[-1]
     reads, writes = cuts(op, shape)
     ic, oc, group = direct.source.shape[1], direct.target.shape[1], 1 + op.is_int8
@@ -170,33 +170,34 @@ def _plan(direct: Direct, weights: Any, block: int, slabs: int) -> Plan:
     far, inverse = nbytes // tiles * (nbytes > FAR), pow(scale // 4 or 1, -1, 2**32)
     tasks = tiles, block, slabs, stages.terms(shape, groups[0])
     strides = row, plane, plane_words(weights)
-    return Plan(shape, reads, writes, (ic, oc), groups, *tasks, strides, places, far, inverse)
+    return Job(shape, reads, writes, (ic, oc), groups, *tasks, strides, places, far, inverse)
 
 
-def _wild_boxes(plan: Plan, scratch: Array) -> Matrix:
+def _wild_boxes(job: Job, scratch: Array) -> Matrix:
     """The outputs of the tiles that were left to do, as the direct kernel takes them."""
-    (h, w), marks = plan.writes, scratch.view(np.uint8)[: plan.tiles]
+    (h, w), marks = job.writes, scratch.view(np.uint8)[: job.tiles]
     n, y, x = np.nonzero(marks.reshape(-1, h.tiles, w.tiles))
     starts = np.stack([n, 0 * n, y * h.step, x * w.step], axis=1)
-    stops = np.minimum(np.add(starts, (1, 1, h.step, w.step)), (plan.tiles, 1, h.size, w.size))
+    stops = np.minimum(np.add(starts, (1, 1, h.step, w.step)), (job.tiles, 1, h.size, w.size))
     return np.stack([starts, stops], axis=2).reshape(-1, 8)
 
 
 def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, slabs: int) -> Implementation:
     """A forward or backward_data pass, on tiles that span `shape`, in tasks of a `block` and one of `slabs`."""
     direct, weights = Direct(op, attr), Planes(shape, not op.is_forward).after(op.weights)
-    plan, epilogue = _plan(direct, weights, block, slabs), direct.epilogue
+    job, epilogue = _job(direct, weights, block, slabs), direct.epilogue
+    ordinary = weights.as_(weights.format)
     spare = odd_lines(direct.weights.nbytes // 4 + 1) // 2  # the direct kernel's weights, at scratch's start
 
     def prepare() -> Run:
         dtypes = *(desc.numpy_dtype for desc in (direct.source, weights, direct.target)), epilogue.dtype
-        convolve = _convolver(weights.shape[-1], epilogue.finish, dtypes, typeof(plan))
+        convolve = _convolver(weights.shape[-1], epilogue.finish, dtypes, typeof(job))
         fallback = cache(lambda: (copier(ordinary, direct.weights), direct.prepare()))
 
         def run(team: Team, scratch: Array, src: Array, weights: Array, dst: Array, bias: Any = None) -> None:
-            if convolve(team, scratch, src, weights, dst, epilogue.tail(bias), plan):
+            if convolve(team, scratch, src, weights, dst, epilogue.tail(bias), job):
                 reorder, redo = fallback()
-                boxes, copy = _wild_boxes(plan, scratch), scratch.view(np.float32)
+                boxes, copy = _wild_boxes(job, scratch), scratch.view(np.float32)
                 reorder(team, weights, copy)
                 redo(team, scratch[spare:], src, copy, dst, bias, boxes)
 
@@ -206,8 +207,7 @@ def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, sla
             team, scratch, diff_dst, weights, diff_src
         )
 
-    ordinary = weights.as_(weights.format)
     to_redo = 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
-    size = max(4 * (plan.places[1] + threads * plan.places[2]), to_redo)
+    size = max(4 * (job.places[1] + threads * job.places[2]), to_redo)
     name = label(shape, weights.shape[-1])
     return Implementation(name, *op.natives(weights), prepare, op.geometry.flops, size, epilogue.updates)

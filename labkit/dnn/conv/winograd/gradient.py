@@ -5,7 +5,7 @@
     L1         a panel of one plane of dy
 
 The sums are contracted once, at the task's end, and the parts are added in order. Every tile has a share in
-every gradient, so if any is not tame the direct algorithm does the whole pass.
+every gradient, so unless all are tame (finite, and too small to overflow) the direct algorithm does the whole pass.
 """
 
 import math
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import typeof, types
 
-from labkit.dnn.conv.gradient import backward_weights, bias_gradient
+from labkit.dnn.conv.gradient import NONE, backward_weights, bias_gradient
 from labkit.dnn.conv.problem import Weighted
 from labkit.dnn.conv.winograd import stages
 from labkit.dnn.conv.winograd.stages import CHUNK, KC, NR, STAGE, WORDS, odd_lines
@@ -28,7 +28,7 @@ from labkit.runtime.team import DYNAMIC, Team, share_out
 from labkit.tuned.packing import Format
 
 
-class Plan(NamedTuple):
+class Job(NamedTuple):
     """All that the kernel knows of a problem. Strides and places are in words."""
 
     shape: Span  # the spans
@@ -42,23 +42,23 @@ class Plan(NamedTuple):
 
 
 @cache
-def _summer(taps: int, plan_type: Any) -> Kernel:
+def _summer(taps: int, job_type: Any) -> Kernel:
     expand_x, expand_dy = (stages.expander(name, taps, types.float32) for name in ("inputs", "outputs"))
     contract, multiply = stages.contractor("weights", taps, False), stages.multiplier(Format(np.float32))
 
     @inlined
-    def sum_tiles(x: Pointer, dy: Pointer, m: int, n: int, tiles: Span, stage: Pointer, plan: Plan) -> bool:
+    def sum_tiles(x: Pointer, dy: Pointer, m: int, n: int, tiles: Span, stage: Pointer, job: Job) -> bool:
         """Leave the sums after the stage, and return whether the tiles were tame."""
-        (groups, ic, oc), (mc, _, block, _), (x_row, row, plane) = plan.channels, plan.task, plan.strides
-        sums, shape, down = stage + STAGE, plan.shape, plan.shape[1] * plane
+        (groups, ic, oc), (mc, _, block, _), (x_row, row, plane) = job.channels, job.task, job.strides
+        sums, shape, down = stage + STAGE, job.shape, job.shape[1] * plane
         y, v = sums + mc * row, sums + (mc + block) * row
         for first in range(tiles[0], tiles[1], block):
             count = min(block, tiles[1] - first)
             for t in range(count):
-                place = locate(x, groups * ic, plan.src[0], plan.src[1], first + t)
+                place = locate(x, groups * ic, job.src[0], job.src[1], first + t)
                 if not expand_x(place, m, shape, stage, View(v + t * x_row, down, plane)):
                     return False
-                place = locate(dy, groups * oc, plan.dst[0], plan.dst[1], first + t)
+                place = locate(dy, groups * oc, job.dst[0], job.dst[1], first + t)
                 if not expand_dy(place, n, shape, stage, View(y + t * row, down, plane)):
                     return False
             for p in range(0, shape[0] * down, plane):
@@ -68,9 +68,9 @@ def _summer(taps: int, plan_type: Any) -> Kernel:
         return True
 
     @inlined
-    def work(x: Pointer, dy: Pointer, dw: Pointer, plan: Plan, scratch: Array, seats: Span) -> None:
-        (groups, ic, oc), (mc, nc, _, parts), (_, row, plane) = plan.channels, plan.task, plan.strides
-        stage = recast(pointer(scratch), types.float32) + (plan.places[0] + seats[0] * plan.places[1])
+    def work(x: Pointer, dy: Pointer, dw: Pointer, job: Job, scratch: Array, seats: Span) -> None:
+        (groups, ic, oc), (mc, nc, _, parts), (_, row, plane) = job.channels, job.task, job.strides
+        stage = recast(pointer(scratch), types.float32) + (job.places[0] + seats[0] * job.places[1])
         while not scratch[1]:
             task, j = divmod(native.fetch_add(scratch, 0, 1), (oc + nc - 1) // nc)
             matrix, i = divmod(task, (ic + mc - 1) // mc)
@@ -78,14 +78,14 @@ def _summer(taps: int, plan_type: Any) -> Kernel:
             if part >= parts:
                 return
             m, n = min(mc, ic - i), min(nc, oc - j)
-            tiles = plan.tiles * part // parts, plan.tiles * (part + 1) // parts
-            if not sum_tiles(x + (g * ic + i), dy + (g * oc + j), m, n, tiles, stage, plan):
+            tiles = job.tiles * part // parts, job.tiles * (part + 1) // parts
+            if not sum_tiles(x + (g * ic + i), dy + (g * oc + j), m, n, tiles, stage, job):
                 scratch[1] = 1
             target = View(dw + ((matrix * taps * taps * ic + i) * oc + j), taps * ic * oc, ic * oc)
             for r in range(m):
                 for first in range(0, n, CHUNK):
-                    planes = View(stage + (STAGE + r * row + first), plan.shape[1] * plane, plane)
-                    window = contract(planes, min(CHUNK, n - first), plan.shape, stage)
+                    planes = View(stage + (STAGE + r * row + first), job.shape[1] * plane, plane)
+                    window = contract(planes, min(CHUNK, n - first), job.shape, stage)
                     for c in range(first, min(first + CHUNK, n), NR):
                         for k in range(taps):
                             line = tile.load(
@@ -96,14 +96,14 @@ def _summer(taps: int, plan_type: Any) -> Kernel:
                             )
 
     @kernel
-    def add_up(team: Team, scratch: Array, x: Array, dy: Array, dw: Array, plan: Plan) -> bool:
+    def add_up(team: Team, scratch: Array, x: Array, dy: Array, dw: Array, job: Job) -> bool:
         """Write a dW for each part, and return whether all of the tiles were tame."""
         scratch[0] = scratch[1] = 0  # the next task, and whether a tile was not tame
-        entry, record = native.bind(work, (pointer(x), pointer(dy), pointer(dw), plan, scratch))
+        entry, record = native.bind(work, (pointer(x), pointer(dy), pointer(dw), job, scratch))
         share_out(team, DYNAMIC, len(team), 1, entry, record)
         return not scratch[1]
 
-    return add_up.compile((TEAM, SCRATCH, *[any_array(np.float32, 1)] * 3, plan_type))
+    return add_up.compile((TEAM, SCRATCH, *[any_array(np.float32, 1)] * 3, job_type))
 
 
 def gradient(
@@ -117,23 +117,23 @@ def gradient(
     plane = odd_lines((mc + block) * row + block * x_row)
     places = WORDS + odd_lines(parts * size * (parts > 1)), STAGE + math.prod(shape) * plane + stages.GAP
     tiles, task = count_tiles(op, shape), (mc, nc, block, parts)
-    plan = Plan(shape, src, dst, (groups, ic, oc), tiles, task, (x_row, row, plane), places)
+    job = Job(shape, src, dst, (groups, ic, oc), tiles, task, (x_row, row, plane), places)
 
     def prepare() -> Run:
-        add_up, fallback, none = _summer(taps, typeof(plan)), cache(direct.prepare), np.empty(0, np.float32)
+        add_up, fallback = _summer(taps, typeof(job)), cache(direct.prepare)
         add_bias = bias.prepare() if op.bias else None
 
         def run(
             team: Team, scratch: Array, src: Array, diff_dst: Array, diff_weights: Array, **more: Array
         ) -> None:
             sums = scratch.view(np.float32)[WORDS : WORDS + parts * size] if parts > 1 else diff_weights
-            if not add_up(team, scratch, src, diff_dst, sums, plan):
+            if not add_up(team, scratch, src, diff_dst, sums, job):
                 fallback()(team, scratch, src, diff_dst, diff_weights, **more)
                 return
             if parts > 1:
                 np.add.reduce(sums.reshape(parts, size), out=diff_weights[:size])
             if add_bias:
-                add_bias(team, scratch, none, diff_dst, none, more["diff_bias"])
+                add_bias(team, scratch, NONE, diff_dst, NONE, more["diff_bias"])
 
         return run
 

@@ -3,6 +3,7 @@
 A window is a View whose elements are runs of channels, and so is one tile's place in the planes. A transform
 goes down the columns and then along the rows, for CHUNK channels at a time, on a `stage` that stays in L1.
 The two spans are chosen at run time, so one compiled kernel serves every size of tile.
+Expanding also checks that a window is tame: finite, and too small to overflow. Any other is wild.
 """
 
 from functools import cache
