@@ -90,7 +90,9 @@ def _direct_time(op: Weighted, threads: int) -> float:
     ragged = op.prop != "backward_weights"
     pairs = batch * math.prod((axis.outputs + ragged) * axis.kernel for axis in window[1:])
     products = max(pairs, op.geometry.taps * _fetch(threads)) * groups * words * -(-oc // LANES) / threads
-    return products / 2 if HAS_QUADS and op.src.dtype == "u8" else products
+    if HAS_QUADS and op.src.dtype == "u8":
+        return products / 2
+    return products * 1.25 if op.is_int8 else products  # a pair of int16 takes two instructions
 
 
 def _forward_options(op: Weighted, threads: int, shape: Span) -> Iterator[Option]:
