@@ -5,8 +5,11 @@ live in compiled code: they spin for a fraction of a millisecond after a job, so
 once, and then sleep. While another Python thread is using them, the caller does all the work itself.
 """
 
+import contextlib
+import ctypes
 import operator
 import os
+import sys
 import threading
 from functools import cache
 from typing import Any, TypeAlias
@@ -23,6 +26,7 @@ STATIC, DYNAMIC = 0, 1
 MAX_THREADS = 256
 PATIENCE = 200_000  # nanoseconds for which a waiting thread spins before it sleeps
 RESPITE = 32  # jobs without spinning, after a spin that kept a job waiting
+CURRENT_CORE = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 # The board has a row for each seat. Row 0 describes the job; NEXT, which every seat writes, is kept on a
 # cache line of its own. A worker's row holds two signals, each a state followed by a lock to sleep on.
@@ -35,7 +39,10 @@ CLEAR, RAISED, SLEEPING = 0, 1, -1
 
 def team(threads: int) -> Team:
     """A team of `threads` real threads, the caller among them. They may outnumber the cores."""
-    return _staff.teams[threads] if threads in _staff.teams else _staff.hire(threads)
+    found = _staff.teams[threads] if threads in _staff.teams else _staff.hire(threads)
+    if threads > 1 and CURRENT_CORE and (core := CURRENT_CORE()) != _staff.avoided:
+        _staff.avoid(core)
+    return found
 
 
 def checked_threads(threads: Any) -> int:
@@ -166,15 +173,31 @@ class _Staff:
         self.board[0, CORES] = cpu.cores()
         self.teams: dict[int, Team] = {1: self.board[:1]}
         self.hiring = threading.Lock()
+        self.workers: list[Any] = []  # their thread ids
+        self.avoided: int | None = None
 
     def hire(self, threads: int) -> Team:
         with self.hiring:
             for seat in range(len(self.teams), checked_threads(threads)):
                 _furnish(self.board[seat])
                 serve = _serve.compile((typeof(self.board), typeof(seat)))  # here, not in the new thread
-                threading.Thread(target=serve, args=(self.board, seat), daemon=True).start()
+                worker = threading.Thread(target=serve, args=(self.board, seat), daemon=True)
+                worker.start()
+                self.workers, self.avoided = [*self.workers, worker.native_id], None
                 self.teams[seat + 1] = self.board[: seat + 1]
         return self.teams[threads]
+
+    def avoid(self, core: int) -> None:
+        """Keep the workers off the caller's core, as many as there are other cores for.
+
+        In a virtual machine, Linux often wakes a thread on its waker's core although another is idle, and
+        leaves the two to take turns there for tens of milliseconds.
+        """
+        if not self.board[0, BUSY]:
+            self.avoided, usable = core, os.sched_getaffinity(0)
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                for seat, worker in enumerate(self.workers, 1):
+                    os.sched_setaffinity(worker, usable - {core} if seat < len(usable) else usable)
 
 
 _staff = _Staff()

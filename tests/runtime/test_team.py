@@ -1,11 +1,13 @@
 import multiprocessing
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from labkit.runtime import native
+from labkit.runtime import cpu, native
+from labkit.runtime import team as teams
 from labkit.runtime.jit import Constant, kernel
 from labkit.runtime.job import Job
 from labkit.runtime.team import team
@@ -85,6 +87,17 @@ def test_several_python_threads_can_call_at_once():
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda count: counted(count, 3, "dynamic", times=200), range(50, 70))
     assert list(results) == [[200] * count for count in range(50, 70)]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or cpu.cores() < 2, reason="needs Linux and a core to spare")
+def test_the_first_worker_keeps_off_the_callers_core(monkeypatch):
+    usable = os.sched_getaffinity(0)
+    for core in min(usable), max(usable):
+        monkeypatch.setattr(teams, "CURRENT_CORE", lambda core=core: core)
+        team(len(usable) + 1)
+        first, last = teams._staff.workers[0], teams._staff.workers[-1]
+        assert os.sched_getaffinity(first) == usable - {core}
+        assert os.sched_getaffinity(last) == os.sched_getaffinity(0) == usable
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
