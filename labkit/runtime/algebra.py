@@ -11,11 +11,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from labkit.runtime import cpu
-from labkit.runtime.tile import Emitter, Tile, emits, spacing
+from labkit.runtime.emitter import Emitter, emits, spacing
+from labkit.runtime.tile import Tile
 
 HAS_PAIRS = cpu.X86  # whether `rank2` is faster than two `rank1`
 HAS_AVX2 = cpu.SIMD.name == "avx2" and "avx2" in cpu.FEATURES  # and nothing wider is in use
-HAS_QUADS = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cpu.FEATURES  # `rank4` exists
+HAS_VNNI = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(cpu.SIMD.name) in cpu.FEATURES
+# Whether to use `rank4`. AVX-512 forced on a processor without it stands for one with VNNI, so as to test that.
+HAS_QUADS = HAS_VNNI or (cpu.SIMD.name == "avx512" and "avx512f" not in cpu.FEATURES)
 
 
 def _outer_product(name: str, multiply_add: Callable[[Emitter, Any, Any, Any], Any]) -> Any:
@@ -48,6 +51,13 @@ def _add_pairs(e: Emitter, x: Any, y: Any, total: Any) -> Any:
 
 
 def _add_quads(e: Emitter, x: Any, y: Any, total: Any) -> Any:
+    if not HAS_VNNI:
+        quarters = e.vector_type(types.int8, 4 * total.type.count)
+        x, y = (
+            e.convert(e.builder.bitcast(words, quarters), byte, types.int32)
+            for words, byte in ((x, types.uint8), (y, types.int8))
+        )
+        return e.builder.add(total, _add_neighbours(e, _add_neighbours(e, e.builder.mul(x, y))))
     lanes = cpu.SIMD.width // 4
     name, register = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", e.vector_type(types.int32, lanes)
     parts = [range(first, first + lanes) for first in range(0, total.type.count, lanes)]

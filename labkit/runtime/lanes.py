@@ -12,7 +12,8 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from labkit.runtime import cpu
-from labkit.runtime.tile import INT, Emitter, Tile, define, emits, spacing
+from labkit.runtime.emitter import INT, Emitter, emits, spacing
+from labkit.runtime.tile import Tile, define
 
 
 @intrinsic(prefer_literal=True)
@@ -216,17 +217,6 @@ def reinterpreted(typing: Any, tile: Any, like: Any) -> Any:
         return e.tile(e.builder.bitcast(row, e.vector_type(like.dtype, tile.lanes)) for row in e.rows(value))
 
     return Tile(like.dtype, tile.rows, tile.cols)(tile, like), emits(body)
-
-
-@intrinsic
-def unzipped(typing: Any, left: Any, right: Any) -> Any:
-    """The even lanes and the odd lanes of two tiles set side by side, whose width is a power of two."""
-
-    def body(e: Emitter, x: Any, y: Any) -> Any:
-        pairs, lanes = list(zip(e.rows(x), e.rows(y), strict=True)), range(2 * left.cols)
-        return e.tile(e.tile(e.shuffle(*pair, lanes[first::2]) for pair in pairs) for first in (0, 1))
-
-    return types.UniTuple(left, 2)(left, left), emits(body)
 
 
 @intrinsic

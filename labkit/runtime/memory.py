@@ -17,8 +17,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 from numpy.lib.array_utils import byte_bounds
 
+from labkit.runtime.emitter import INT, Emitter, emits, spacing
 from labkit.runtime.jit import Array
-from labkit.runtime.tile import INT, Emitter, emits, spacing
 
 Pointer: TypeAlias = Any
 

@@ -7,8 +7,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from labkit.runtime import cpu, tile
+from labkit.runtime.emitter import Emitter, emits
 from labkit.runtime.jit import inlined
-from labkit.runtime.tile import Emitter, Tile, emits
+from labkit.runtime.tile import Tile
 
 
 @intrinsic

@@ -7,6 +7,7 @@ does, and differ from one only in their bands.
 import math
 from collections.abc import Callable
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -164,6 +165,7 @@ class Direct:
         if not self.widens:
             return lambda team, scratch, src: src.view(np.int32)
         line = self.inputs[-1] * self.groups * self.ic
+        factor: np.dtype[Any]
         if self.pairs_rows:
             factor, copy = np.dtype(np.int32), row_pairer(self.source.numpy_dtype)
             sizes = math.prod(self.inputs[:3]), self.inputs[2], line
