@@ -183,3 +183,13 @@ def test_a_profile_has_a_row_for_each_primitive():
 def test_the_lab_never_imports_the_library():
     code = "import sys, labkit.cli, labkit.report.question; from labkit import *; print(*sys.modules)"
     assert "labkit.dnn" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_replace_works_out_anew_only_what_was_left_out():
+    weights = dnn.MemoryDesc((5, 5, 1, 1))
+    op = dnn.Deconvolution(like(X), weights, stride=2, output_padding=1)
+    assert op.replace(prop="training").replace(output_padding=0).dst.shape == (2, 5, 5, 7)
+    assert dnn.Convolution(like(X), weights).replace(src=like(X[:1]), stride=2).dst.shape == (1, 5, 2, 2)
+    assert dnn.Sum([like(X)] * 2).replace(srcs=[like(X)] * 3) == dnn.Sum([like(X)] * 3)
+    with pytest.raises(ValueError, match="dst has shape"):
+        op.replace(dst=op.dst).replace(stride=3)

@@ -69,6 +69,7 @@ class Operation(ABC):
     attributes: ClassVar[frozenset[str]] = frozenset()  # the fields of an Attr that it heeds
 
     prop: str = field(default="inference", kw_only=True)
+    _left_out: tuple[str, ...] = field(default=(), init=False, repr=False, compare=False)  # given as None
 
     def __post_init__(self) -> None:
         one_of(self.prop, self.props, "prop")
@@ -101,12 +102,13 @@ class Operation(ABC):
         return getattr(self, argument.removeprefix("diff_"), None)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other settings, such as `prop="backward"`."""
-        return dataclasses.replace(self, **changes)
+        """A copy with other settings, such as `prop="backward"`. What was left out is worked out anew."""
+        return dataclasses.replace(self, **dict.fromkeys(self._left_out) | changes)
 
     def settle(self, **values: Any) -> None:
         """Store the checked form of some fields."""
-        for name, value in values.items():
+        left_out = self._left_out + tuple(name for name in values if getattr(self, name, ...) is None)
+        for name, value in (values | {"_left_out": left_out}).items():
             object.__setattr__(self, name, value)
 
 
