@@ -1,6 +1,8 @@
 """Plans, primitives, streams and verbose mode."""
 
+import copy
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -193,3 +195,17 @@ def test_replace_works_out_anew_only_what_was_left_out():
     assert dnn.Sum([like(X)] * 2).replace(srcs=[like(X)] * 3) == dnn.Sum([like(X)] * 3)
     with pytest.raises(ValueError, match="dst has shape"):
         op.replace(dst=op.dst).replace(stride=3)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_of_a_stream_runs_on_its_own_memory(duplicate):
+    whole, stream = dnn.Memory.from_numpy(X.copy(), "nchw", ENGINE), dnn.Stream(ENGINE)
+    view = whole.view((1, 5, 3, 4), (1, 0, 0, 0))
+    forward = dnn.PrimitiveDesc(dnn.Eltwise(view.desc, "square", prop="training"), ENGINE)
+    backward = dnn.PrimitiveDesc(forward.op.replace(prop="backward"), ENGINE, hint=forward)
+    original = dnn.connect(stream, backward, src=view, diff_dst=np.ones_like(X[1:]))
+
+    whole, stream = duplicate((whole, stream))
+    whole.array[...] += 1
+    np.testing.assert_array_equal(stream.rerun().primitives[0].outputs["diff_src"].array, 2 * X[1:] + 2)
+    np.testing.assert_array_equal(original.outputs["diff_src"].array, 2 * X[1:])

@@ -30,6 +30,7 @@ class PrimitiveDesc:
         self.attr: Attr = DEFAULT if attr is None else checked(attr, Attr, "attr")
         if unheeded := attr and attr.used - (op.attributes if op.is_forward else set()):
             raise Unsupported(f"{op.kind} ({op.prop}) takes no {' or '.join(sorted(unheeded))}")
+        self.hint = hint
         self.chosen: Implementation = op.implement(engine.seats, self.attr, _forward(op, hint))
         self.inputs, self.outputs = self._as_given(self.chosen.inputs), self._as_given(self.chosen.outputs)
         self.arguments = self.inputs | self.outputs
@@ -94,6 +95,10 @@ class PrimitiveDesc:
         if name not in arguments:
             raise AttributeError(f"this plan has no {name}; its arguments are {', '.join(arguments)}")
         return arguments[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is planned anew, since compiled code cannot be pickled."""
+        return PrimitiveDesc, (self.op, self.engine, self.attr, self.hint)
 
     def __repr__(self) -> str:
         formats = ", ".join(f"{name}={desc.label}" for name, desc in self.arguments.items())

@@ -41,6 +41,11 @@ class Primitive:
         self.inputs = {name: memory for name, (_, memory) in sources.items()}
         self.outputs = {name: checked(given[name], Memory, name) for name in plan.outputs if name in given}
         self.has_run = False
+        self._prepare()
+        verbose.note("create", plan, time.perf_counter() - began)
+
+    def _prepare(self) -> None:
+        plan = self.plan
         self._pad: Array | None = None  # the scratch that the run is bound to, along with the buffers
         for name, memory in (self.inputs | self.outputs).items():
             if memory.desc != plan.arguments[name]:
@@ -49,7 +54,6 @@ class Primitive:
         self._bind()
         self._run, pad = plan.run, scratch(plan.scratch_bytes)
         self._scratch = pad if plan.scratch_bytes > KEPT else None  # a smaller one is shared by all
-        verbose.note("create", plan, time.perf_counter() - began)
 
     def execute(self) -> float:
         """Run now, as a stream does, and return the seconds that it took."""
@@ -86,6 +90,14 @@ class Primitive:
         is_same = one.desc == other.desc and one.buffer.ctypes.data == other.buffer.ctypes.data
         if not (is_same and (first, second) in plan.chosen.in_place) and _meet(one.array, other.array):
             raise ValueError(f"{second} overlaps {first}, which this {plan.op.kind} does not allow")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy binds itself to its own memory: it must not inherit views of the original's."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._prepare()
 
     def __repr__(self) -> str:
         return f"Primitive({self.plan.op.kind}, {self.plan.op.prop}, {self.plan.op.problem})"
