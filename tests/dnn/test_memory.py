@@ -129,3 +129,16 @@ def test_views_and_primitives_follow_a_replaced_buffer():
     np.testing.assert_array_equal(dst.to_numpy(), X[1:])
     stream.rerun().wait()
     np.testing.assert_array_equal(dst.to_numpy(), -X[1:])
+
+
+def test_weights_cannot_be_edited_behind_the_numbers_derived_from_them():
+    op = dnn.Convolution(dnn.MemoryDesc((1, 8, 8, 8)), dnn.MemoryDesc((8, 8, 3, 3)), algorithm="winograd")
+    weights = dnn.Memory(dnn.PrimitiveDesc(op, dnn.Engine()).weights, dnn.Engine())
+    with pytest.raises(ValueError, match="read-only"):
+        weights.array[...] = 1
+    assert weights.buffer.flags.writeable
+
+
+def test_padding_that_cannot_be_zeroed_is_refused():
+    with pytest.raises(ValueError, match=r"read-only, and the padding"):
+        dnn.Memory(dnn.MemoryDesc((1, 3), "u8", "nC4c"), dnn.Engine(), np.frombuffer(b"abcd", np.uint8))

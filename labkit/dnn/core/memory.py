@@ -90,8 +90,14 @@ class Memory:
 
     @property
     def array(self) -> Array:
-        """The buffer as an array of the format's physical axes, without a copy."""
-        return self.desc.array(self.buffer)
+        """The buffer as an array of the format's physical axes, without a copy.
+
+        It is read-only if numbers derived from it follow, since a write would leave those stale.
+        """
+        array = self.desc.array(self.buffer)
+        if self.desc.derived:
+            array.flags.writeable = False
+        return array
 
     def to_numpy(self, format: str | None = None) -> Array:  # noqa: A002
         """A new array of the physical axes of `format`. By default they are the logical ones."""
@@ -108,7 +114,7 @@ def _zeros(desc: MemoryDesc) -> Array:
     dtype, nbytes = desc.numpy_dtype, desc.nbytes
     try:
         memory = np.zeros(nbytes + 2 * LINE, np.uint8)
-    except MemoryError:
+    except (MemoryError, ValueError):
         raise ValueError(f"{desc} does not fit in memory: it needs {nbytes / 1e9:,.1f} GB") from None
     return np.ndarray(-(-nbytes // dtype.itemsize), dtype, memory, -memory.ctypes.data % LINE)
 
@@ -151,4 +157,6 @@ def _zero_padding(desc: MemoryDesc, flat: Array) -> None:
         within = last.shape[: len(digits) - 1]
         padding = np.arange(form.block(axis)).reshape(within) >= desc.shape[axis] % form.block(axis)
         if last[padding].any():
+            if not flat.flags.writeable:
+                raise ValueError(f"the buffer is read-only, and the padding of {desc} in it is not zero")
             last[padding] = 0
