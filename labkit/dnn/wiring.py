@@ -9,7 +9,7 @@ from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.formats import row_major
 from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.plan import PrimitiveDesc
-from labkit.dnn.core.primitive import Primitive, source
+from labkit.dnn.core.primitive import Primitive, numbered, source
 from labkit.dnn.core.stream import Stream
 from labkit.dnn.data.reorder import Reorder
 
@@ -22,12 +22,17 @@ def connect(stream: Stream, plan: PrimitiveDesc, **arguments: Any) -> Primitive:
     """
     checked(stream, Stream, "stream")
     engine, reorders = checked(plan, PrimitiveDesc, "plan").engine, []
+    arguments = numbered(arguments)
     for name, desc in plan.arguments.items():
         given = arguments.get(name)
         if given is None:
             if name in plan.outputs:
                 arguments[name] = Memory(desc, engine)
         elif isinstance(given, np.ndarray):
+            if name in plan.outputs and name not in plan.chosen.updates:
+                raise TypeError(
+                    f"{name} is an output, so it must be a Memory, or left out: an array is only read"
+                )
             _check(name, given.shape, given.dtype, desc)
             plain = Memory.from_numpy(
                 np.require(given, requirements=["C", "A"]), row_major(desc.ndim), engine

@@ -32,6 +32,13 @@ def test_memory_is_read_on_every_run_and_an_array_only_once(layer, kind):
     assert_array_equal(second.outputs["dst"].to_numpy(), expected)
 
 
+def test_each_item_of_a_list_is_connected(layer):
+    x, *_ = layer
+    plan = dnn.PrimitiveDesc(dnn.Sum([like(x, "nhwc")] * 2), ENGINE)
+    total = dnn.connect(dnn.Stream(ENGINE), plan, src=[2 * x, dnn.Memory.from_numpy(x, "nchw", ENGINE)])
+    assert_array_equal(total.outputs["dst"].to_numpy(), 3 * x)
+
+
 def test_a_given_output_is_the_one_written(layer):
     x, w, plan = layer
     dst = dnn.Memory(plan.dst, ENGINE)
@@ -47,6 +54,7 @@ def test_a_refusal_names_the_argument_and_submits_nothing(layer):
         ({"weights": w.astype(float)}, TypeError, "weights is float64"),
         ({"src": dnn.Memory(src.desc.as_("nhwc", "u8"), ENGINE)}, TypeError, "src is uint8"),
         ({"weights": None}, TypeError, "needs weights"),
+        ({"dst": x}, TypeError, "dst is an output"),
         ({"bias": w}, TypeError, "takes no bias"),
         ({"dst": dnn.Memory(src.desc, ENGINE)}, ValueError, "dst is .* but the plan takes"),
     ):

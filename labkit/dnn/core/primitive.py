@@ -124,13 +124,19 @@ def source(value: Any, name: str) -> Output:
     return value if isinstance(value, Output) else primitive_at(value)
 
 
-def _named(plan: PrimitiveDesc, arguments: dict[str, Any]) -> dict[str, Any]:
+def numbered(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that are not None, with each item of a list under a name of its own."""
     given: dict[str, Any] = {}
     for name, value in arguments.items():
         if type(value) in (list, tuple):
             given |= {f"{name}{i}": item for i, item in enumerate(value)}
         elif value is not None:
             given[name] = value
+    return given
+
+
+def _named(plan: PrimitiveDesc, arguments: dict[str, Any]) -> dict[str, Any]:
+    given = numbered(arguments)
     missing = plan.arguments.keys() - given.keys() - set(plan.chosen.optional)
     for names, fault in (given.keys() - plan.arguments.keys(), "takes no"), (missing, "needs"):
         if names:
