@@ -158,6 +158,11 @@ def test_lrn(algorithm, form):
         assert_allclose(run(op, src=x, threads=3)["dst"], reference.lrn(x, *settings), 3e-6)
 
 
+def test_lrn_with_a_beta_of_zero_changes_nothing():
+    x = np.float32([[np.inf, 1, np.nan, 2, 1e30, 0, 0, 0]])
+    np.testing.assert_array_equal(run(dnn.LRN(like(x), 3, beta=0, k=0), src=x)["dst"], x)
+
+
 @pytest.mark.parametrize(
     ("shape", "form"),
     [

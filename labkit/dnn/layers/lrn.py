@@ -80,8 +80,9 @@ class LRN(Layer):
         room = _whole(2 * margin + int((rows[:, 1] + rows[:, 2]).max(initial=0)) + LANES)
 
         def prepare() -> Run:
-            numbers = np.array([self.k, self.alpha / int(self.size) ** (1 if across else 2), self.beta], "f4")
-            settings = (period, extent, run, margin, room), _vectors(rows), taps, *numbers
+            k, window = (self.k, taps) if self.beta else (1, taps[:0])  # even NaN to the power of 0 is 1
+            numbers = np.array([k, self.alpha / int(self.size) ** (1 if across else 2), self.beta], "f4")
+            settings = (period, extent, run, margin, room), _vectors(rows), window, *numbers
             work, count = _kernel(self.is_forward, self.beta == 0.75), data.span // period * -(-extent // run)
             launch = threaded(work, count, ["f4", "f4", "f4", "i8"], *settings)
             if self.is_forward:
