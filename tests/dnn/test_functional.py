@@ -268,6 +268,8 @@ def test_arguments_have_the_order_and_names_of_pytorch():
         (lambda: F.relu(X.astype(float), True), "inplace needs"),
         (lambda: F.relu(X * 1j), "input must be a dense array of real numbers"),
         (lambda: F.elu(X, "1"), "alpha must be a number"),
+        (lambda: F.conv2d(X, np.ones((4, 5, 1, 1)), groups=2), r"have 10 for w of shape \(4, 5, 1, 1\)"),
+        (lambda: F.conv_transpose2d(X, np.ones((4, 5, 1, 1))), r"have 4 for weight of shape \(4, 5, 1, 1\)"),
         (lambda: F.channel_shuffle(X, 4), "groups must divide"),
     ],
 )

@@ -127,7 +127,7 @@ def _convolve(dimensions: int, names: Any, x: Any, w: Any, bias: Any, build: Any
         bias = bias if bias is None or bias.ndim else bias[None]
         y = call_in_parts(build, settings, batched(x, dimensions, "src"), weights=w, bias=bias)
     except ValueError as error:
-        raise reworded(error, **names) from None
+        raise reworded(error, **names, dst="result") from None
     return y if y.ndim == x.ndim else y[0]
 
 
@@ -153,6 +153,15 @@ def _check_axes(w: Array, count: int) -> None:
         raise ValueError(f"weights must have {count} axes, but the shape is {w.shape}")
 
 
+def _check_channels(src: MemoryDesc, needed: int, weights: MemoryDesc, groups: int) -> None:
+    """The primitive would refuse this too, but by a shape of the weights that the caller has never seen."""
+    if src.shape[1] != needed:
+        raise ValueError(
+            f"src has {src.shape[1]} channels, but must have {needed} for weights of shape {weights.shape}"
+            f" and groups={groups}"
+        )
+
+
 def _convolution(groups: Any, stride: Any, padding: Any, dilation: Any, **descs: Any) -> Any:
     kernel = descs["weights"].shape[2:]
     if isinstance(padding, str):
@@ -161,13 +170,15 @@ def _convolution(groups: Any, stride: Any, padding: Any, dilation: Any, **descs:
             raise ValueError(f"padding 'same' needs a stride of 1, not {stride}")
         totals = (np.array(kernel) - 1) * per_axis(dilation, len(kernel), "dilation") * (padding == "same")
         padding = [(total // 2, total - total // 2) for total in totals]
-    descs["weights"] = _grouped(descs["weights"], groups)
+    given, descs["weights"] = descs["weights"], _grouped(descs["weights"], groups)
+    _check_channels(descs["src"], int(groups) * given.shape[1], given, groups)
     return _plain(dnn.Convolution(**descs, stride=stride, padding=padding, dilation=dilation))
 
 
 def _deconvolution(
     groups: Any, *settings: Any, src: MemoryDesc, weights: MemoryDesc, bias: Any = None
 ) -> Any:
+    _check_channels(src, weights.shape[0], weights, groups)
     weights = _grouped(weights, groups)
     *group, ic, oc = weights.shape[: 2 - src.ndim]
     form = "g" * len(group) + "io" + spatial(src.ndim - 2)

@@ -33,7 +33,7 @@ def read(path: Path, operators: Any) -> Model:
     try:
         import onnx
     except ImportError as error:
-        raise ImportError('load_onnx needs the onnx package: pip install "labkit[onnx]"') from error
+        raise ImportError("load_onnx needs the onnx package: pip install onnx") from error
     proto = _parsed(onnx, path)
     graph, opset = proto.graph, max(o.version for o in proto.opset_import if o.domain in DEFAULT_DOMAIN)
     used = {n.op_type if n.domain in DEFAULT_DOMAIN else f"{n.domain}.{n.op_type}" for n in graph.node}
