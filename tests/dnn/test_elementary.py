@@ -8,7 +8,7 @@ from labkit.runtime import tile
 from labkit.runtime.jit import kernel
 
 EDGES = [0, np.inf, np.nan, 1, 0.5, 1e-45, 1e-38, 87.4, 88.72, 88.73, 103.9, 104.1, 3.4e38]
-REFERENCES = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh")}
+REFERENCES = {name: getattr(np, name) for name in ("exp", "expm1", "log", "tanh")}
 REFERENCES["decay"] = np.exp
 REFERENCES["logistic"] = lambda x: 1 / (1 + np.exp(-x))
 

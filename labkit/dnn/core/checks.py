@@ -32,3 +32,11 @@ def whole_numbers(values: Any, name: str) -> tuple[int, ...]:
         return tuple(map(operator.index, values))
     except TypeError:
         raise TypeError(f"{name} must be made of whole numbers, not {values!r}") from None
+
+
+def whole(value: Any, name: str) -> int:
+    """`value` as an int."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None

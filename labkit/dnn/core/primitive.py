@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.dnn.core import verbose
-from labkit.dnn.core.checks import checked
+from labkit.dnn.core.checks import checked, whole
 from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.operation import bound
 from labkit.dnn.core.plan import PrimitiveDesc
@@ -112,7 +112,7 @@ def primitive_at(primitive: Primitive | Memory, index: int = 0) -> Output:
         producer, outputs = None, [primitive]
     else:
         producer, outputs = primitive, list(checked(primitive, Primitive, "primitive").outputs.values())
-    if not 0 <= operator.index(index) < len(outputs):
+    if not 0 <= whole(index, "index") < len(outputs):
         raise ValueError(f"{primitive} has outputs 0 to {len(outputs) - 1}, and no output {index}")
     return Output(producer, outputs[index])
 

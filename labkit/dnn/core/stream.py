@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from labkit.dnn.core import verbose
-from labkit.dnn.core.checks import checked, one_of
+from labkit.dnn.core.checks import checked, one_of, whole
 from labkit.dnn.core.engine import Engine
 from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.primitive import Primitive
@@ -49,7 +49,7 @@ class Stream:
 
     def profile(self, repeats: int = 5) -> Any:
         """Rerun so many times, and give a DataFrame of verbose mode's columns, with each median time."""
-        if repeats < 1:
+        if whole(repeats, "repeats") < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}")
         runs = [[primitive.execute() for primitive in self.wait().primitives] for _ in range(repeats)]
         times = map(statistics.median, zip(*runs, strict=True))

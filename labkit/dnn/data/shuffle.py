@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from labkit.dnn.core import formats
 from labkit.dnn.core.attr import Attr
-from labkit.dnn.core.checks import whole_numbers
+from labkit.dnn.core.checks import whole
 from labkit.dnn.core.desc import DTYPES, MemoryDesc
 from labkit.dnn.core.operation import Implementation, Operation, Run, dimensions, tensor
 from labkit.dnn.data.axes import axis_of, unblocked
@@ -25,7 +25,7 @@ class Shuffle(Operation):
     def __post_init__(self) -> None:
         super().__post_init__()
         axis = axis_of(self.axis, tensor(self.src, "src", DTYPES).ndim)
-        (size,), length = whole_numbers([self.group_size], "group_size"), self.src.shape[axis]
+        size, length = whole(self.group_size, "group_size"), self.src.shape[axis]
         if size < 1 or length % size:
             raise ValueError(f"group_size must divide the {length} indices of axis {axis}, but it is {size}")
         self.settle(group_size=size, axis=axis)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from labkit import dnn
-from labkit.dnn.core.checks import real, whole_numbers
+from labkit.dnn.core.checks import real, whole
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.functional.calls import around, call, contiguous, floats
 from labkit.runtime.jit import Array
@@ -84,7 +84,7 @@ def _per_channel(value: Any, name: str, channels: int) -> Array:
 
 
 def _lrn(size: int, alpha: float, beta: float, k: float, src: MemoryDesc) -> Any:
-    if whole_numbers([size], "size") < (1,):
+    if whole(size, "size") < 1:
         raise ValueError(f"size must be at least 1, not {size}")
     op = dnn.LRN(src, size, alpha, beta, k, before=size // 2)
     if min(alpha, k) < 0 and beta % 1 == 0:  # a negative number has such a power, but no logarithm
@@ -101,7 +101,7 @@ def _batch_norm(eps: float, src: MemoryDesc, **others: MemoryDesc) -> Any:
 
 
 def _shuffle(groups: int, src: MemoryDesc) -> Any:
-    (count,), channels = whole_numbers([groups], "groups"), src.shape[1]
+    count, channels = whole(groups, "groups"), src.shape[1]
     if count < 1 or channels % count:
         raise ValueError(f"groups must divide the {channels} channels of input, but is {count}")
     return dnn.Shuffle(src, channels // count or 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from labkit import dnn
-from labkit.dnn.core.checks import one_of, whole_numbers
+from labkit.dnn.core.checks import one_of, whole
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.formats import row_major, spatial
 from labkit.dnn.core.window import per_axis
@@ -197,7 +197,7 @@ def _gradient(prop: str, x: Any, w: Any, *settings: Any, diff_dst: MemoryDesc, *
 
 def _grouped(weights: MemoryDesc, groups: Any) -> MemoryDesc:
     """The same weights, with their first axis split into groups if there are several."""
-    (count,), (first, *rest) = whole_numbers([groups], "groups"), weights.shape
+    count, (first, *rest) = whole(groups, "groups"), weights.shape
     if count < 1 or first % count:
         raise ValueError(
             f"groups must divide the first axis of weights of shape {weights.shape}, but is {count}"

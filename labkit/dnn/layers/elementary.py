@@ -115,9 +115,3 @@ def log(x: Tile) -> Tile:
     f = reinterpreted(bits - (n << FRACTION), np.float32) - 1.0
     y = converted(where(tiny, n - FRACTION, n), np.float32) * LN2 + log_near_one(f)
     return where(x > 0.0, where(x < np.inf, y, x), where(x == 0.0, -np.inf, x * np.nan))
-
-
-@inlined
-def log1p(x: Tile) -> Tile:
-    """log(1 + x)."""
-    return where((x > -0.5) & (x < 1.0), log_near_one(x), log(x + 1.0))

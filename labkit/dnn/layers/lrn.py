@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.dnn.core.attr import Attr
-from labkit.dnn.core.checks import one_of, real, whole_numbers
+from labkit.dnn.core.checks import one_of, real, whole
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.operation import Implementation, Run
 from labkit.dnn.layers.elementary import Tile, exp, log
@@ -49,7 +49,7 @@ class LRN(Layer):
     beta: float = 0.75
     k: float = 1.0
     algorithm: str = "across_channels"
-    before: int | None = None
+    before: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,31 +57,28 @@ class LRN(Layer):
         self.check_src(*(2, 5) if self.algorithm == "across_channels" else (4, 4))
         for name in "alpha", "beta", "k":
             real(getattr(self, name), name)
-        (size,) = whole_numbers([self.size], "size")
-        (before,) = whole_numbers([(size - 1) // 2 if self.before is None else self.before], "before")
+        size = whole(self.size, "size")
+        before = (size - 1) // 2 if self.before is None else whole(self.before, "before")
         if not 0 <= before < size:
             raise ValueError(
                 f"size must be at least 1, and before from 0 to size - 1, not {size} and {before}"
             )
+        self.settle(size=size, before=before)
 
     @property
     def auxiliary(self) -> str:
-        window = f"alg:{self.algorithm} size:{self.size} before:{self._before}"
+        window = f"alg:{self.algorithm} size:{self.size} before:{self.before}"
         return f"{window} alpha:{self.alpha:g} beta:{self.beta:g} k:{self.k:g}"
-
-    @property
-    def _before(self) -> int:
-        return int((self.size - 1) // 2 if self.before is None else self.before)
 
     def implement(self, threads: int, attr: Attr, hint: Implementation | None) -> Implementation:
         data, across = in_blocks(self.given(hint)), self.algorithm == "across_channels"
         period, extent, run, rows, taps = (self._across if across else self._within)(data)
-        margin = _whole(int(abs(taps).max()))
-        room = _whole(2 * margin + int((rows[:, 1] + rows[:, 2]).max(initial=0)) + LANES)
+        margin = _in_vectors(int(abs(taps).max()))
+        room = _in_vectors(2 * margin + int((rows[:, 1] + rows[:, 2]).max(initial=0)) + LANES)
 
         def prepare() -> Run:
             k, window = (self.k, taps) if self.beta else (1, taps[:0])  # even NaN to the power of 0 is 1
-            numbers = np.array([k, self.alpha / int(self.size) ** (1 if across else 2), self.beta], "f4")
+            numbers = np.array([k, self.alpha / self.size ** (1 if across else 2), self.beta], "f4")
             settings = (period, extent, run, margin, room), _vectors(rows), window, *numbers
             work, count = _kernel(self.is_forward, self.beta == 0.75), data.span // period * -(-extent // run)
             launch = threaded(work, count, ["f4", "f4", "f4", "i8"], *settings)
@@ -98,7 +95,7 @@ class LRN(Layer):
     def _offsets(self, length: int) -> Array:
         """The window along an axis, without the cells that are never on it."""
         furthest = max(length - 1, 0)
-        return np.arange(-min(self._before, furthest), min(self.size - 1 - self._before, furthest) + 1)
+        return np.arange(-min(self.before, furthest), min(self.size - 1 - self.before, furthest) + 1)
 
     def _across(self, data: MemoryDesc) -> Slab:
         _, blocks, pixels, block, channels = Layout.of(data)
@@ -109,8 +106,11 @@ class LRN(Layer):
     def _within(self, data: MemoryDesc) -> Slab:
         (height, width), block = data.shape[2:], Layout.of(data).block
         down, across = self._offsets(height), self._offsets(width)
-        cell = 1 if block == 1 else min(_whole(block), RUN)
-        line, (i, j) = _whole((width + len(across)) * cell), np.ogrid[:height, : 1 if block == 1 else width]
+        cell = 1 if block == 1 else min(_in_vectors(block), RUN)
+        line, (i, j) = (
+            _in_vectors((width + len(across)) * cell),
+            np.ogrid[:height, : 1 if block == 1 else width],
+        )
         extent, run = (width, width) if block == 1 else (block, cell)
         rows = _table((i * width + j) * block, i * line + j * cell, run)
         return Slab(
@@ -118,7 +118,7 @@ class LRN(Layer):
         )
 
 
-def _whole(floats: int) -> int:
+def _in_vectors(floats: int) -> int:
     return floats + -floats % LANES
 
 

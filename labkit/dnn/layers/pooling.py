@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.core.attr import Attr
-from labkit.dnn.core.checks import one_of, whole_numbers
+from labkit.dnn.core.checks import one_of, whole
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.operation import Implementation, Run, Unsupported, tensor
 from labkit.dnn.core.window import Window, paddings, per_axis
@@ -45,7 +45,7 @@ class Pooling(Layer):
         one_of(self.algorithm, ALGORITHMS, "algorithm")
         self.check_src(3, 5, integers=True)
         if self.divisor is not None and (
-            self.algorithm == "max" or not 0 < abs(*whole_numbers([self.divisor], "divisor")) < 1 << 31
+            self.algorithm == "max" or not 0 < abs(whole(self.divisor, "divisor")) < 1 << 31
         ):
             raise ValueError(
                 f"divisor is for averages, and must be a 32-bit integer other than 0, not {self.divisor}"

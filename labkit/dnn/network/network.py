@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.core import verbose
-from labkit.dnn.core.checks import whole_numbers
+from labkit.dnn.core.checks import whole
 from labkit.dnn.core.engine import Engine
 from labkit.dnn.network.fusion import fuse
 from labkit.dnn.network.graph import Graph
@@ -69,7 +69,7 @@ class Network:
     def profile(self, *inputs: Any, repeats: int = 5) -> Any:
         """A DataFrame with a row for each layer: its ONNX nodes, verbose mode's columns, and its median time."""
         arrays = self._checked(inputs)
-        if whole_numbers([repeats], "repeats")[0] < 1 or not len(arrays[0]):
+        if whole(repeats, "repeats") < 1 or not len(arrays[0]):
             raise ValueError(f"a profile needs images and repeats, not {len(arrays[0])} and {repeats}")
         with self._lock:
             turns = [program.primitives for program, _ in self._turns(arrays)]
