@@ -8,7 +8,8 @@ from labkit import dnn
 from labkit.dnn.core.checks import real
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.data.axes import axis_of
-from labkit.dnn.functional.calls import around, call, floats, storable
+from labkit.dnn.functional.arrays import around, floats, storable
+from labkit.dnn.functional.calls import call
 from labkit.runtime.jit import Array
 from labkit.tuned.arguments import delivered
 

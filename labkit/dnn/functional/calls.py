@@ -1,6 +1,5 @@
 """Running one operation on NumPy arrays, with a plan that is kept for the next call like it."""
 
-import math
 import re
 import time
 from collections.abc import Callable
@@ -10,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from labkit.dnn.core import verbose
-from labkit.dnn.core.desc import DTYPES, MemoryDesc
+from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.engine import Engine
 from labkit.dnn.core.formats import row_major
-from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.operation import Operation
 from labkit.dnn.core.plan import PrimitiveDesc
 from labkit.runtime.jit import Array
 from labkit.runtime.memory import scratch
-from labkit.tuned.arguments import WORTH_ALIGNING, empty, numbers
+from labkit.tuned.arguments import empty
 
-FLOAT = np.dtype(np.float32)
-STORED = frozenset(DTYPES.values())
 MOST_PLANS = 256
 PART = 8 << 20  # the bytes of src and dst that each thread should have at a time
 
@@ -36,43 +32,6 @@ def set_num_threads(threads: int | None) -> None:
 
 def engine() -> Engine:
     return _engine
-
-
-def floats(value: Any, name: str) -> Array:
-    """`value` as a C-contiguous float32 array; a copy only if needed."""
-    if type(value) is np.ndarray and value.dtype is FLOAT and value.flags.carray:
-        return value
-    array = numbers(value, name)
-    return contiguous(array) if array.dtype == FLOAT else array.astype(FLOAT, "C")
-
-
-def storable(value: Any, name: str) -> Array:
-    """Like `floats`, but the integers that memory can hold keep their type."""
-    array = numbers(value, name)
-    return contiguous(array) if array.dtype in STORED else array.astype(FLOAT, "C")
-
-
-def contiguous(array: Array) -> Array:
-    """An array in C order; a copy only if needed."""
-    if array.flags.c_contiguous:
-        return array
-    if array.size < WORTH_ALIGNING or array.ndim > 8 or min(array.strides) < 0 or array.dtype not in STORED:
-        return array.copy()
-    return Memory.from_numpy(array, row_major(array.ndim), _engine).to_numpy()
-
-
-def around(array: Array, axis: int) -> Array:
-    """A C-contiguous array with three axes: all those before `axis`, that one, and all those after."""
-    shape = array.shape or (1,)
-    return array.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-
-
-def batched(array: Array, dimensions: int, name: str) -> Array:
-    """Images of so many dimensions, as a batch: a lone one gains an axis."""
-    if array.ndim not in (dimensions + 1, dimensions + 2):
-        axes = ", ".join("DHW"[3 - dimensions :])
-        raise ValueError(f"{name} must have shape (N, C, {axes}) or (C, {axes}), not {array.shape}")
-    return array if array.ndim == dimensions + 2 else array[None]
 
 
 def call(

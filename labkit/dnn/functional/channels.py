@@ -7,7 +7,8 @@ import numpy as np
 from labkit import dnn
 from labkit.dnn.core.checks import real, whole
 from labkit.dnn.core.desc import MemoryDesc
-from labkit.dnn.functional.calls import around, call, contiguous, floats
+from labkit.dnn.functional.arrays import around, contiguous, floats
+from labkit.dnn.functional.calls import call
 from labkit.runtime.jit import Array
 from labkit.tuned.arguments import numbers
 

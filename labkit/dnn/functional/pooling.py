@@ -8,7 +8,8 @@ import numpy as np
 from labkit import dnn
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.window import per_axis
-from labkit.dnn.functional.calls import FLOAT, batched, call, frozen, reworded, storable
+from labkit.dnn.functional.arrays import FLOAT, batched, storable
+from labkit.dnn.functional.calls import call, frozen, reworded
 from labkit.runtime.jit import Array
 
 

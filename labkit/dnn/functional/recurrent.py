@@ -6,7 +6,8 @@ import numpy as np
 
 from labkit.dnn.core.checks import one_of
 from labkit.dnn.core.desc import MemoryDesc
-from labkit.dnn.functional.calls import call, floats
+from labkit.dnn.functional.arrays import floats
+from labkit.dnn.functional.calls import call
 from labkit.dnn.rnn.cells import ACTIVATIONS
 from labkit.dnn.rnn.operation import RNN, WEIGHTS
 from labkit.runtime.jit import Array

@@ -10,7 +10,8 @@ from labkit.dnn.core.checks import one_of, whole
 from labkit.dnn.core.desc import MemoryDesc
 from labkit.dnn.core.formats import row_major, spatial
 from labkit.dnn.core.window import per_axis
-from labkit.dnn.functional.calls import batched, call, call_in_parts, contiguous, engine, floats, reworded
+from labkit.dnn.functional.arrays import batched, contiguous, floats
+from labkit.dnn.functional.calls import call, call_in_parts, engine, reworded
 from labkit.runtime.jit import Array
 from labkit.tuned.arguments import numbers
 from labkit.tuned.matmul import matmul
