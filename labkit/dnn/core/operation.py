@@ -103,7 +103,8 @@ class Operation(ABC):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings, such as `prop="backward"`. What was left out is worked out anew."""
-        return dataclasses.replace(self, **dict.fromkeys(self._left_out) | changes)
+        changes = dict.fromkeys(self._left_out) | changes
+        return dataclasses.replace(self, **changes)
 
     def settle(self, **values: Any) -> None:
         """Store the checked form of some fields."""
