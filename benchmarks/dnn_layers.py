@@ -15,15 +15,12 @@ from numpy.random import Generator
 from onnx.helper import make_node
 from torch.nn import functional as T
 
-import labkit.dnn.functional as F
 from benchmarks import peers
 from benchmarks.race import Prepared, Problem, Ready, Suite, between
 from labkit import dnn
 from labkit.dnn.core.formats import row_major
-from labkit.runtime import cpu
 from labkit.runtime.jit import Array
 
-BLOCK = 16 if cpu.SIMD.name == "avx512" else 8  # of ONNX Runtime's channels
 ELTWISE = {  # PyTorch's name, ONNX's, and the alpha of both
     "relu": ("relu", "Relu", 0),
     "elu": ("elu", "Elu", 1),
@@ -32,25 +29,11 @@ ELTWISE = {  # PyTorch's name, ONNX's, and the alpha of both
     "soft_relu": ("softplus", "Softplus", 0),
 }
 ON_BLOCKS = "relu", "tanh", "logistic"  # those for which PyTorch calls oneDNN
-
-
-def blocked(x: Array) -> torch.Tensor:
-    """x in oneDNN's preferred layout, which PyTorch hands out only as the result of a convolution."""
-    channels, axes = x.shape[1], [1] * (x.ndim - 2)
-    identity = torch.eye(channels).reshape(channels, channels, *axes)
-    return torch.mkldnn_convolution(
-        torch.from_numpy(x).to_mkldnn(), identity, None, [0] * len(axes), axes, axes, 1
-    )
-
-
-def quantised(x: Array) -> torch.Tensor:
-    return torch._make_per_tensor_quantized_tensor(peers.channels_last(x), 1.0, 0)
-
-
 PLAIN = {"PyTorch": torch.from_numpy}
 NATIVE = PLAIN | {"PyTorch, channels-last": peers.channels_last}
-BLOCKED = {"oneDNN, blocked": blocked}
+BLOCKED = {"oneDNN, blocked": peers.blocked}
 EVERY = NATIVE | BLOCKED
+BYTES = {"PyTorch": lambda x: peers.quantised(peers.channels_last(x))}
 
 
 def forward(
@@ -80,30 +63,27 @@ def backward(name: str, op: Any, theirs: Any, layouts: Mapping[str, Any], **arra
     dy = np.random.default_rng(0).standard_normal(theirs(torch.from_numpy(x)).shape, np.float32)
 
     def node(lay: Any) -> Callable[[], Any]:
-        call = partial(torch.no_grad()(theirs(lay(x).requires_grad_()).grad_fn), lay(dy))
+        with torch.enable_grad():
+            gradient = theirs(lay(x).requires_grad_()).grad_fn
+        call = partial(gradient, lay(dy))
         return (lambda: call()[0]) if isinstance(call(), tuple) else call
 
     def ours(threads: int) -> Ready:
         first = peers.loaded(op.replace(prop="training"), threads, **arrays)
         first.execute()
-        plan = dnn.PrimitiveDesc(op.replace(prop="backward"), engine := first.plan.engine, hint=first.plan)
-        kept = first.inputs | first.outputs
-        memories = {key: kept.get(key) or dnn.Memory(desc, engine) for key, desc in plan.arguments.items()}
-        dnn.Reorder(dnn.Memory.from_numpy(dy, row_major(dy.ndim), engine), memories["diff_dst"]).execute()
-        return Ready(dnn.Primitive(plan, **memories).execute, lambda _: memories["diff_src"].to_numpy())
+        plan = dnn.PrimitiveDesc(op.replace(prop="backward"), first.plan.engine, hint=first.plan)
+        kept = first.inputs | first.outputs | {"diff_dst": dy}
+        second = dnn.connect(dnn.Stream(plan.engine), plan, **{key: kept[key] for key in plan.inputs})
+        return Ready(second.execute, lambda _: second.outputs["diff_src"].to_numpy())
 
     rivals = {key: peers.pytorch(partial(node, lay)) for key, lay in layouts.items()}
     read = dy.nbytes + (0 if op.kind == "pooling" else x.nbytes)
-    expect = node(torch.from_numpy)().numpy()
+    expect = node(torch.from_numpy)().detach().numpy()
     return Problem(_title(f"{name} backward", x), (), Prepared(ours), rivals, expect, (read, x.nbytes))
 
 
-def with_functional(problem: Problem, name: str, *arguments: Any, **settings: Any) -> Problem:
-    def build(threads: int) -> Ready:
-        F.set_num_threads(threads)
-        return Ready(partial(getattr(F, name), *arguments, **settings))
-
-    return replace(problem, shown={"`functional`": Prepared(build)})
+def with_functional(problem: Problem, name: str, *arguments: Any) -> Problem:
+    return replace(problem, shown={peers.FUNCTIONAL: peers.functional(name, *arguments)})
 
 
 def onnx_runtime(kind: str, x: Array, constants: Any = None, **settings: Any) -> dict[str, Prepared]:
@@ -126,15 +106,9 @@ def onnx_pooling(kind: str, x: Array, **settings: Any) -> dict[str, Prepared]:
         }
     if x.ndim != 4:
         return onnx_runtime(kind, x, **settings)
-    n, c, h, w = x.shape
-    padded = np.pad(x, [(0, 0), (0, -c % BLOCK), (0, 0), (0, 0)])
-    laid = np.moveaxis(padded.reshape(n, -1, BLOCK, h, w), 2, -1).reshape(padded.shape)
-
-    def read(y: Array) -> Array:
-        return np.moveaxis(y.reshape(n, -1, *y.shape[2:], BLOCK), -1, 2).reshape(y.shape)[:, :c]
-
-    node = make_node(kind, ["x"], ["y"], domain="com.microsoft.nchwc", **settings)
-    return {"ONNX Runtime, blocked": peers.onnx_runtime([node], {"x": laid}, {}, read)}
+    node = make_node(kind, ["x"], ["y"], domain=peers.NCHWC, **settings)
+    read = partial(peers.from_nchwc, x.shape[1])
+    return {"ONNX Runtime, blocked": peers.onnx_runtime([node], {"x": peers.to_nchwc(x)}, {}, read)}
 
 
 def pool(x: Array, algorithm: str, kernel: int, stride: int, padding: int = 0, back: bool = False) -> Problem:
@@ -154,7 +128,7 @@ def pool(x: Array, algorithm: str, kernel: int, stride: int, padding: int = 0, b
     else:
         rivals = onnx_pooling("AveragePool", x, **window, count_include_pad=1)
     if x.dtype == np.uint8:
-        return forward(f"{name} u8", op, theirs, {"PyTorch": quantised}, rivals, src=x)
+        return forward(f"{name} u8", op, theirs, BYTES, rivals, src=x)
     return with_functional(
         forward(name, op, theirs, EVERY, rivals, src=x), function, x, kernel, stride, padding
     )
@@ -243,10 +217,8 @@ def softmax(rng: Generator, folder: Path | None) -> Iterator[Problem]:
         rows = between(rng, 50, 2000), between(rng, 10, 500)
         for shape, axis in ((1000,), 1), ((12, 128, 128), 3), ((32000,), 1), ((21, 128, 128), 1), (rows, 2):
             x = 3 * _normal(rng, n, *shape)
-            op, theirs = (
-                dnn.Softmax(dnn.MemoryDesc(x.shape, "f32", row_major(x.ndim)), axis),
-                partial(T.softmax, dim=axis),
-            )
+            op = dnn.Softmax(dnn.MemoryDesc(x.shape, "f32", row_major(x.ndim)), axis)
+            theirs = partial(T.softmax, dim=axis)
             layouts = PLAIN | {"oneDNN": lambda x: torch.from_numpy(x).to_mkldnn()}
             problem = forward(
                 f"softmax axis {axis}", op, theirs, layouts, onnx_runtime("Softmax", x, axis=axis), src=x

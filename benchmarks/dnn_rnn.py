@@ -10,7 +10,6 @@ import torch
 from numpy.random import Generator
 from onnx import helper
 
-import labkit.dnn.functional as F
 from benchmarks import peers
 from benchmarks.race import Prepared, Problem, Ready, Suite, between
 from labkit import dnn
@@ -49,11 +48,9 @@ class Layer(NamedTuple):
         return dnn.RNN(**descs, cell="lstm" if self.cell == "lstm" else "lbr_gru", prop=prop), arrays
 
     def facts(self, passes: int) -> dict[str, Any]:
-        (steps, batch, channels), hidden, (w, u, _, _) = (
-            self.x.shape,
-            self.module.hidden_size,
-            self.parameters,
-        )
+        """The fields of a Problem that follow from the sizes, for so many `passes` over the weights."""
+        (steps, batch, channels), hidden = self.x.shape, self.module.hidden_size
+        w, u, _, _ = self.parameters
         return {
             "name": f"{self.cell} t{steps} mb{batch} {channels}→{hidden}",
             "args": (),
@@ -80,12 +77,12 @@ def packed_lstm(layer: Layer) -> Callable[[], Any]:
     x, hidden = torch.from_numpy(layer.x), layer.module.hidden_size
     w, u = torch.ops.mkldnn._reorder_mkldnn_rnn_layer_weight(w, u, hidden, False, True, False, x.shape)
     zeros, settings = torch.zeros(x.shape[1], hidden), (False, [], 2, hidden, 1, True, False, False, False)
-    return torch.no_grad()(lambda: torch.ops.aten.mkldnn_rnn_layer(x, w, u, b, c, zeros, zeros, *settings)[0])
+    return lambda: torch.ops.aten.mkldnn_rnn_layer(x, w, u, b, c, zeros, zeros, *settings)[0]
 
 
 def eager(layer: Layer) -> Callable[[], Any]:
     x = torch.from_numpy(layer.x)
-    return torch.no_grad()(lambda: layer.module(x)[0])
+    return lambda: layer.module(x)[0]
 
 
 def onnx_runtime(layer: Layer) -> Prepared:
@@ -97,8 +94,8 @@ def onnx_runtime(layer: Layer) -> Prepared:
 
 
 def functional(layer: Layer, threads: int) -> Ready:
-    F.set_num_threads(threads)
-    return Ready(partial(getattr(F, layer.cell), layer.x, *layer.parameters), lambda result: result[0])
+    ready = peers.functional(layer.cell, layer.x, *layer.parameters).build(threads)
+    return ready._replace(read=lambda result: result[0])
 
 
 def inference(rng: Generator, folder: Path | None) -> Iterator[Problem]:
@@ -107,15 +104,17 @@ def inference(rng: Generator, folder: Path | None) -> Iterator[Problem]:
         rivals = {"PyTorch": peers.pytorch(partial(eager, layer)), "ONNX Runtime": onnx_runtime(layer)}
         if layer.cell == "lstm":
             rivals["PyTorch, prepacked"] = peers.pytorch(partial(packed_lstm, layer))
-        ours, expect = peers.primitive(op, **arrays), eager(layer)().numpy()
-        shown = {"`functional`": Prepared(partial(functional, layer))}
+        ours, expect = peers.primitive(op, **arrays), eager(layer)().detach().numpy()
+        shown = {peers.FUNCTIONAL: Prepared(partial(functional, layer))}
         yield Problem(**layer.facts(1), ours=ours, peers=rivals, expect=expect, shown=shown)
 
 
 def autograd(layer: Layer, dy: Array) -> Callable[[], Any]:
     """Every gradient is computed. Those of the input and of the recurrent weights are checked."""
     x, grad, module = torch.from_numpy(layer.x).requires_grad_(), torch.from_numpy(dy), layer.module
-    return lambda: torch.autograd.grad(module(x)[0], [x, *module.parameters()], grad)[:3:2]
+    return torch.enable_grad()(
+        lambda: torch.autograd.grad(module(x)[0], [x, *module.parameters()], grad)[:3:2]
+    )
 
 
 def both_passes(layer: Layer, dy: Array, threads: int) -> Ready:
@@ -151,10 +150,8 @@ def both_passes(layer: Layer, dy: Array, threads: int) -> Ready:
 def training(rng: Generator, folder: Path | None) -> Iterator[Problem]:
     for layer in layers(rng):
         dy = rng.standard_normal((*layer.x.shape[:2], layer.module.hidden_size), np.float32)
-        ours, rivals = (
-            Prepared(partial(both_passes, layer, dy)),
-            {"PyTorch": peers.pytorch(partial(autograd, layer, dy))},
-        )
+        ours = Prepared(partial(both_passes, layer, dy))
+        rivals = {"PyTorch": peers.pytorch(partial(autograd, layer, dy))}
         expect = tuple(gradient.numpy() for gradient in autograd(layer, dy)())
         yield Problem(**layer.facts(3), ours=ours, peers=rivals, expect=expect)
 

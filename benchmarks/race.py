@@ -64,6 +64,7 @@ class Suite:
     problems: Callable[[np.random.Generator, Path | None], Iterator[Problem]]
 
 
+@torch.no_grad()  # here, since to switch it in every call would cost PyTorch microseconds
 def race(problem: Problem, threads: int) -> dict[str, Any]:
     """Our median time, the fastest peer's over ours, the ceiling's over ours, and those `shown` over ours."""
     torch.set_num_threads(threads)
