@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from labkit import dnn
 from labkit.dnn.conv import streaming
+from labkit.dnn.conv.depthwise import depthwise
 from tests.dnn import reference_conv as reference
 from tests.dnn.reference_conv import CHANNELS, random_problem, small_integers
 from tests.dnn.running import finite_difference, like, memory_of, run
@@ -83,7 +84,7 @@ def test_depthwise_strips(kernel, stride):
         x, w, bias = integers((2, 48, *image), (48, 1, 1, *kernel), 48)
         op = direct(x, w, bias, stride=stride, padding=padding)
         expected = reference.convolution(x, w, bias, stride, padding)
-        assert implementation(op) == "depthwise"
+        assert depthwise(op, dnn.Attr())  # the kernel that takes over from this one has the same name
         assert_array_equal(run(op, threads=threads, src=x, weights=w, bias=bias)["dst"], expected)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.dnn.core.window import Axis
+from labkit.dnn.layers.boxes import taps_between
 from labkit.runtime.jit import Array
 
 
@@ -26,10 +27,8 @@ class Bands(NamedTuple):
 
 def gathering(axis: Axis) -> Bands:
     """For a convolution."""
-    starts = np.arange(axis.outputs) * axis.stride - axis.left
-    first = np.maximum(0, -(starts // axis.dilation))
-    stop = np.minimum(axis.kernel, -((starts - axis.inputs) // axis.dilation))
-    table = _runs(np.arange(axis.outputs), starts + first * axis.dilation, first, stop - first)
+    outputs, (first, taps) = np.arange(axis.outputs), taps_between(axis, 0, axis.inputs)
+    table = _runs(outputs, outputs * axis.stride - axis.left + first * axis.dilation, first, taps)
     return Bands(table, 1, axis.stride, 1, axis.dilation)
 
 

@@ -187,12 +187,7 @@ def direct(op: Weighted, attr: Attr) -> Implementation:
     plan = Direct(op, attr)
 
     def prepare() -> Run:
-        run = plan.prepare()
-        if op.is_forward:
-            return run
-        return lambda team, scratch, diff_dst, weights, diff_src: run(
-            team, scratch, diff_dst, weights, diff_src
-        )
+        return op.named(plan.prepare())
 
     name = "depthwise" if plan.shape.depthwise else "direct"
     costs = op.geometry.flops, plan.scratch_bytes

@@ -82,10 +82,8 @@ class Deconvolution(Weighted):
             raise ValueError(f"output_padding must have 1 or {count} values, not {self.output_padding}")
         extras *= count // len(extras)
         given = () if self.dst is None or any(extras) else checked(self.dst, MemoryDesc, "dst").shape[2:]
-        strides, dilations = (
-            per_axis(self.stride, count, "stride"),
-            per_axis(self.dilation, count, "dilation"),
-        )
+        strides = per_axis(self.stride, count, "stride")
+        dilations = per_axis(self.dilation, count, "dilation")
         for i, (left, right) in enumerate(paddings(self.padding, count)):
             axis = Axis(0, image[i], kernel[i], strides[i], dilations[i], left)
             least, choices = axis.right - right, range(max(axis.stride, axis.dilation))

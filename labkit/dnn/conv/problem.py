@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from labkit.dnn.core import formats
 from labkit.dnn.core.desc import DTYPES, MemoryDesc
-from labkit.dnn.core.operation import Operation, Unsupported, tensor
+from labkit.dnn.core.operation import Operation, Run, Unsupported, tensor
 from labkit.dnn.core.window import Window
+from labkit.runtime.jit import Array
+from labkit.runtime.team import Team
 
 LARGEST_PRODUCT = {"u8": 255 * 128, "s8": 128 * 128}
 
@@ -83,6 +85,14 @@ class Weighted(Operation):
         if self.prop == "backward_data":
             return {"diff_dst": dst, "weights": weights}, {"diff_src": src}
         return {"src": src, "diff_dst": dst}, {f"diff_{name}": desc for name, desc in learned.items()}
+
+    def named(self, run: Run) -> Run:
+        """A kernel from `src` to `dst`, under the names that a forward or backward_data pass has for them."""
+
+        def backward(team: Team, scratch: Array, diff_dst: Array, weights: Array, diff_src: Array) -> None:
+            run(team, scratch, diff_dst, weights, diff_src)
+
+        return run if self.is_forward else backward
 
     def check_operands(self, fewest: int, may_group: bool) -> tuple[int, int, int, tuple[int, ...]]:
         """Check src, of `fewest` to 5 axes, and weights. Return their groups, outputs, inputs and kernel."""

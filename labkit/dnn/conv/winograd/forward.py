@@ -201,11 +201,7 @@ def forward(op: Weighted, threads: int, attr: Attr, shape: Span, block: int, sla
                 reorder(team, weights, copy)
                 redo(team, scratch[spare:], src, copy, dst, bias, boxes)
 
-        if op.is_forward:
-            return run
-        return lambda team, scratch, diff_dst, weights, diff_src: run(
-            team, scratch, diff_dst, weights, diff_src
-        )
+        return op.named(run)
 
     to_redo = 0 if op.is_int8 else 8 * spare + direct.scratch_bytes
     size = max(4 * (job.places[1] + threads * job.places[2]), to_redo)
