@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 
 from labkit import dnn
 from labkit.dnn.conv import streaming
-from labkit.dnn.conv.depthwise import depthwise
 from tests.dnn import reference_conv as reference
 from tests.dnn.reference_conv import CHANNELS, random_problem, small_integers
 from tests.dnn.running import finite_difference, like, memory_of, run
@@ -84,8 +83,17 @@ def test_depthwise_strips(kernel, stride):
         x, w, bias = integers((2, 48, *image), (48, 1, 1, *kernel), 48)
         op = direct(x, w, bias, stride=stride, padding=padding)
         expected = reference.convolution(x, w, bias, stride, padding)
-        assert depthwise(op, dnn.Attr())  # the kernel that takes over from this one has the same name
+        assert dnn.PrimitiveDesc(op, dnn.Engine()).implementation == "depthwise_strips"
         assert_array_equal(run(op, threads=threads, src=x, weights=w, bias=bias)["dst"], expected)
+
+
+def test_flops_count_the_products_that_meet_no_padding():
+    for seed in range(24):
+        x, w, _, window = random_problem(seed, (3, 5, 2))
+        products = reference.convolution(np.ones(x.shape), np.ones(w.shape), **window).sum()
+        assert (
+            dnn.PrimitiveDesc(dnn.Convolution(like(x), like(w), **window), dnn.Engine()).flops == 2 * products
+        )
 
 
 @pytest.mark.parametrize("count", [2, 3])

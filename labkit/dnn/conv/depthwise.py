@@ -73,7 +73,7 @@ def depthwise(op: Weighted, attr: Attr) -> Implementation | None:
         return run
 
     costs = op.geometry.flops, 4 * packed.size * op.is_int8
-    return Implementation("depthwise", *op.natives(packed), prepare, *costs)
+    return Implementation("depthwise_strips", *op.natives(packed), prepare, *costs)
 
 
 @cache

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from labkit.dnn.core import formats
 from labkit.dnn.core.desc import DTYPES, MemoryDesc
 from labkit.dnn.core.operation import Operation, Run, Unsupported, tensor
@@ -36,11 +38,9 @@ class Geometry(NamedTuple):
         """Two for each product that meets no padding."""
         pairs = 1
         for a in self.window:
-            starts = (k * a.dilation - a.left for k in range(a.kernel))
-            pairs *= sum(
-                len(range(max(0, -(q // a.stride)), min(a.outputs, -((q - a.inputs) // a.stride))))
-                for q in starts
-            )
+            starts = np.arange(a.kernel, dtype=float) * a.dilation - a.left
+            first, last = (np.clip(-((starts - end) // a.stride), 0, a.outputs) for end in (0, a.inputs))
+            pairs *= int((last - first).sum())
         return 2 * self.batch * self.groups * self.ic * self.oc * pairs
 
 
