@@ -6,12 +6,14 @@ import numpy as np
 
 from labkit.dnn.core.checks import checked
 from labkit.dnn.core.desc import MemoryDesc
+from labkit.dnn.core.engine import Engine
 from labkit.dnn.core.formats import row_major
 from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.plan import PrimitiveDesc
 from labkit.dnn.core.primitive import Primitive, numbered, source
 from labkit.dnn.core.stream import Stream
 from labkit.dnn.data.reorder import Reorder
+from labkit.runtime.jit import Array
 
 
 def connect(stream: Stream, plan: PrimitiveDesc, **arguments: Any) -> Primitive:
@@ -34,11 +36,7 @@ def connect(stream: Stream, plan: PrimitiveDesc, **arguments: Any) -> Primitive:
                     f"{name} is an output, so it must be a Memory, or left out: an array is only read"
                 )
             _check(name, given.shape, given.dtype, desc)
-            plain = Memory.from_numpy(
-                np.require(given, requirements=["C", "A"]), row_major(desc.ndim), engine
-            )
-            arguments[name] = Memory(desc, engine)
-            Reorder(plain, arguments[name]).execute()
+            arguments[name] = packed(given, desc, engine)
         elif name in plan.inputs and (found := source(given, name).memory.desc) != desc:
             _check(name, found.shape, found.numpy_dtype, desc)
             arguments[name] = Reorder(given, Memory(desc, engine))
@@ -46,6 +44,16 @@ def connect(stream: Stream, plan: PrimitiveDesc, **arguments: Any) -> Primitive:
     primitive = Primitive(plan, **arguments)
     stream.submit([*reorders, primitive])
     return primitive
+
+
+def packed(source: Array | Memory, desc: MemoryDesc, engine: Engine) -> Memory:
+    """New memory of this descriptor, filled now from other memory, or from an array in logical order."""
+    if not isinstance(source, Memory):
+        source = Memory.from_numpy(
+            np.require(source, desc.numpy_dtype, ["C", "A"]), row_major(desc.ndim), engine
+        )
+    Reorder(source, memory := Memory(desc, engine)).execute()
+    return memory
 
 
 def _check(name: str, shape: tuple[int, ...], dtype: Any, desc: MemoryDesc) -> None:

@@ -7,6 +7,10 @@ from labkit.dnn.core.formats import row_major
 from tests.tuned.arrays import fenced
 
 
+def desc(*shape, dtype="f32", form="any"):
+    return dnn.MemoryDesc(shape, dtype, form)
+
+
 def like(array, form="any"):
     return dnn.MemoryDesc(array.shape, array.dtype, form)
 

@@ -10,7 +10,7 @@ from labkit import dnn
 from labkit.dnn.conv import streaming
 from tests.dnn import reference_conv as reference
 from tests.dnn.reference_conv import CHANNELS, random_problem, small_integers
-from tests.dnn.running import finite_difference, like, memory_of, run
+from tests.dnn.running import desc, finite_difference, like, memory_of, run
 
 
 def direct(x, w, bias=None, **settings):
@@ -185,10 +185,6 @@ def test_plain_formats_are_staged():
     assert_array_equal(
         run(op, attr=dnn.Attr(post_ops=[dnn.PostSum(2)]), src=x, weights=w, dst=y)["dst"], 3 * y
     )
-
-
-def desc(*shape, dtype="f32"):
-    return dnn.MemoryDesc(shape, dtype)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from labkit import dnn
 from labkit.dnn.core.desc import DTYPES
 from tests.dnn.reference_data import laid_out, quantized
-from tests.dnn.running import like, memory_of, run
+from tests.dnn.running import desc, like, memory_of, run
 from tests.tuned.arrays import whole_numbers
 
 ENGINE = dnn.Engine("cpu")
@@ -15,10 +15,6 @@ FORMATS = "nchw", "nhwc", "nChw8c", "nChw3c", "any"
 
 def numbered(arrays):
     return {f"src{i}": array for i, array in enumerate(arrays)}
-
-
-def desc(*shape, dtype="f32", form="any"):
-    return dnn.MemoryDesc(shape, dtype, form)
 
 
 @pytest.mark.parametrize("seed", range(24))

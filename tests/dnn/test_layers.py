@@ -95,11 +95,10 @@ def test_backward_passes_give_the_same_in_place(form):
         known = run(hint.op, src=x) | {"src": x, "diff_dst": dy}
         arrays = {name: known[name] for name in plan.inputs}
         expected = memory_of(src, engine, run(plan.op, **arrays)["diff_src"])
-        for victim, _ in plan.chosen.in_place:
-            if victim in arrays:
-                memories = {name: memory_of(plan.inputs[name], engine, arrays[name]) for name in arrays}
-                dnn.Primitive(plan, **memories, diff_src=memories[victim]).execute()
-                assert_allclose(memories[victim].buffer, expected.buffer, 1e-6, 1e-7)
+        for victim in {"diff_dst"} | {name for name, _ in plan.chosen.in_place if name in arrays}:
+            memories = {name: memory_of(plan.inputs[name], engine, arrays[name]) for name in arrays}
+            dnn.Primitive(plan, **memories, diff_src=memories[victim]).execute()
+            assert_allclose(memories[victim].buffer, expected.buffer, 1e-6, 1e-7)
 
 
 def test_windows_keep_padding_zero():

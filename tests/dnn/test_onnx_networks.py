@@ -17,6 +17,11 @@ IMAGES = "n", 5, 6, 7
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_data_in_any_order():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 @pytest.fixture
 def path(tmp_path):
     yield tmp_path / "model.onnx"

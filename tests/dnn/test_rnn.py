@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from labkit import dnn
 from tests.dnn import reference_rnn as reference
-from tests.dnn.running import finite_difference, like, memory_of, run
+from tests.dnn.running import desc, finite_difference, like, memory_of, run
 
 CELLS = [{"cell": "vanilla", "activation": name} for name in reference.ACTIVATIONS]
 CELLS += [{"cell": name} for name in ("lstm", "gru", "lbr_gru")]
@@ -188,10 +188,6 @@ def test_int8_sums_are_exact_at_the_extremes(weight):
     }
     op = dnn.RNN(**{name: like(array) for name, array in arrays.items()})
     assert_array_equal(run(op, attr=attr, **arrays)["dst_iter"][:, :, 1], 255 / 2)
-
-
-def desc(*shape, dtype="f32"):
-    return dnn.MemoryDesc(shape, dtype)
 
 
 def int8_descs(channels):

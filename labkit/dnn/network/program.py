@@ -6,21 +6,20 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from labkit.dnn.core.desc import MemoryDesc
-from labkit.dnn.core.formats import row_major
 from labkit.dnn.core.memory import Memory
 from labkit.dnn.core.primitive import Primitive
-from labkit.dnn.data.reorder import Reorder
 from labkit.dnn.network.graph import Graph, Layer, Tensor
+from labkit.dnn.wiring import packed
 from labkit.runtime.memory import LINE
 
 Packed: TypeAlias = WeakValueDictionary[tuple[Layer, str, MemoryDesc], Memory]
 
 
 class Program:
-    """`packed` holds the parameters in each format that some program still uses."""
+    """`shared` holds the parameters in each format that some program still uses."""
 
-    def __init__(self, graph: Graph, images: int, packed: Packed) -> None:
-        self.graph, self.images, self._packed = graph, images, packed
+    def __init__(self, graph: Graph, images: int, shared: Packed) -> None:
+        self.graph, self.images, self._packed = graph, images, shared
         self._offsets, size = _allot(graph, images)
         self._arena = Memory(MemoryDesc((size,), "f32", "x"), graph.engine).buffer
         self.inputs = [self._memory(tensor).array for tensor in graph.inputs.values()]
@@ -44,13 +43,9 @@ class Program:
 
     def _parameter(self, layer: Layer, name: str, desc: MemoryDesc) -> Memory:
         """A parameter in this format. The layer keeps only the newest, from which any other can be made."""
-        memory, source = self._packed.get((layer, name, desc)), layer.parameters[name]
-        if memory is None:
-            if not isinstance(source, Memory):
-                array = np.require(source, np.float32, ["C", "A"])
-                source = Memory.from_numpy(array, row_major(array.ndim), self.graph.engine)
-            memory = Memory(desc, self.graph.engine)
-            Reorder(source, memory).execute()
+        memory = self._packed.get((layer, name, desc)) or packed(
+            layer.parameters[name], desc, self.graph.engine
+        )
         self._packed[layer, name, desc] = layer.parameters[name] = memory
         return memory
 
