@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -217,7 +218,9 @@ def test_a_failure_is_named_and_the_others_run(lab, capsys, code, cause):
 def test_an_interrupted_run_loses_nothing_and_leaves_no_kernel(lab, capsys, name):
     write_notebook(lab, "q01_first", "print('pid', os.getpid(), flush=True)\nimport time; time.sleep(600)")
     before = stored(lab)
-    with subprocess.Popen([sys.executable, "-m", "labkit", "all"], stdout=subprocess.PIPE, text=True) as run:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    command = [sys.executable, "-m", "labkit", "all"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as run:
         kernel = psutil.Process(next(int(line.split()[1]) for line in run.stdout if "pid" in line))
         assert main(["report"]) == 1
         assert "another labkit" in capsys.readouterr().err
