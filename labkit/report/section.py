@@ -86,7 +86,7 @@ class Section:
 
     def _parameters(self, run: Run) -> str:
         shown = {name: value for name, value in run.parameters.items() if name not in ("inputs", "quick")}
-        values = [f"{name} = {_plain(value)}" for name, value in shown.items()]
+        values = [f"{name} = {_plain(value)}" for name, value in shown.items() if value != ""]
         used = sum("used" in note for note in run.files.values())
         if used:
             values.append(f"and {text.counted(used, 'input file')}")
