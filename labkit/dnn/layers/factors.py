@@ -10,6 +10,7 @@ import numpy as np
 from labkit.dnn.layers.layer import WIDEST, Layout
 from labkit.runtime.jit import inlined, kernel
 from labkit.runtime.memory import Pointer
+from labkit.tuned.packing import share
 
 FACTORS = 4
 CENTRE, SLOPE, OFFSET, GAIN = range(FACTORS)  # the rows of their table
@@ -18,7 +19,7 @@ CENTRE, SLOPE, OFFSET, GAIN = range(FACTORS)  # the rows of their table
 @inlined
 def pitch_of(channels: int) -> int:
     """The length of a row of factors or of sums: a whole tile may start at any channel."""
-    return channels + -channels % WIDEST + WIDEST
+    return share(channels, 1, WIDEST) + WIDEST
 
 
 @kernel

@@ -18,6 +18,7 @@ from labkit.runtime.jit import Array, Kernel, inlined, kernel
 from labkit.runtime.lanes import where
 from labkit.runtime.memory import TEAM, any_array
 from labkit.runtime.team import DYNAMIC, Team, share_out
+from labkit.tuned.packing import share
 
 LANES = cpu.SIMD.width // 4
 WIDEST = 64  # channels in a block, and lanes in a tile of floats
@@ -116,9 +117,9 @@ def threaded(
 def _launcher(work: Kernel) -> Kernel:
     @kernel
     def launch(team: Team, count: int, unit: int, arguments: tuple[Any, ...]) -> None:
-        share = -(-count // (len(team) * unit)) * unit
-        entry, record = native.bind(work, (*arguments, share))
-        share_out(team, DYNAMIC, count, share, entry, record)
+        size = share(count, len(team), unit)
+        entry, record = native.bind(work, (*arguments, size))
+        share_out(team, DYNAMIC, count, size, entry, record)
 
     return launch
 

@@ -11,6 +11,7 @@ from labkit.dnn.core.primitive import Primitive
 from labkit.dnn.network.graph import Graph, Layer, Tensor
 from labkit.dnn.wiring import packed
 from labkit.runtime.memory import LINE
+from labkit.tuned.packing import share
 
 Packed: TypeAlias = WeakValueDictionary[tuple[Layer, str, MemoryDesc], Memory]
 
@@ -67,5 +68,5 @@ def _allot(graph: Graph, images: int) -> tuple[dict[Tensor, int], int]:
         for low, high in sorted(places[t] for t in places if lives[t][0] <= death and birth <= lives[t][1]):
             if low < start + size:
                 start = max(start, high)
-        places[tensor] = start, start + size + -size % (LINE // 4)
+        places[tensor] = start, start + share(size, 1, LINE // 4)
     return {tensor: places[home][0] for tensor, home in homes.items()}, max(end for _, end in places.values())
